@@ -1,0 +1,141 @@
+"""Every setting of a recipe, as frozen dataclasses. `docs/recipes.md` explains them.
+
+A field's metadata holds its bounds, which pydantic checks in `recipe.py`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+
+def within(default: Any, **bounds: float) -> Any:
+    return field(default=default, metadata=bounds)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    backbone: str
+    layers: int | None = within(None, ge=1)
+    pooling: Literal["first", "mean", "last", "builtin"] = "mean"
+    dropout: float | None = within(None, ge=0, lt=1)
+    attention_dropout: float | None = within(None, ge=0, lt=1)
+    strip_comments: bool = False
+
+
+@dataclass(frozen=True)
+class Windows:
+    size: int = within(512, ge=8)
+    stride: int = within(256, ge=1)
+    limit: int = within(32, ge=1)
+    train: Literal["random", "first"] = "random"
+    validation: Literal["sliding", "first"] = "sliding"
+
+
+@dataclass(frozen=True)
+class Loss:
+    smoothing: float = within(0.05, ge=0, lt=1)
+    weight_exponent: float = within(0.5, ge=0, le=4)
+    formula: Literal["row", "torch"] = "row"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    share: float = within(1.0, gt=0, le=1)
+    majority_share: float | None = within(None, gt=0, lt=1)
+
+
+@dataclass(frozen=True)
+class Train:
+    batch: int = within(32, ge=1)
+    epochs: int = within(3, ge=1)
+    patience: int | None = within(None, ge=1)
+    lr: float = within(2e-5, gt=0)
+    weight_decay: float = within(0.01, ge=0)
+    schedule: Literal["linear", "cosine"] = "linear"
+    warmup: float = within(0.05, ge=0, le=1)
+    clip: float = within(1.0, gt=0)
+    precision: Literal["mixed", "fp32"] = "mixed"
+    seed: int = within(0, ge=0)
+
+
+@dataclass(frozen=True)
+class Member:
+    """All that decides what one member learns and how it scores."""
+
+    encoder: Encoder
+    windows: Windows = Windows()
+    loss: Loss = Loss()
+    sampling: Sampling = Sampling()
+    train: Train = Train()
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any]) -> "Member":
+        sections: dict[str, Any] = {section.name: section.type for section in fields(cls)}
+        return cls(**{name: sections[name](**values) for name, values in saved.items()})
+
+
+@dataclass(frozen=True)
+class Data:
+    code_column: str = "code"
+    label_column: str = "label"
+    id_column: str = "id"
+    validation_share: float = within(0.1, gt=0, lt=0.5)
+    test_share: float = within(0.1, ge=0, lt=0.5)
+    seed: int = within(0, ge=0)
+
+
+@dataclass(frozen=True)
+class Search:
+    space: str | None = None
+    members: tuple[str, ...] = ()
+    trials: int = within(12, ge=1)
+    minutes: float | None = within(None, gt=0)
+    share: float = within(1.0, gt=0, le=1)
+    epochs: int | None = within(None, ge=1)
+    reduction: int = within(3, ge=1)
+    grace_steps: int = within(100, ge=1)
+    check_rows: int = within(4000, ge=1)
+    stride_tolerance: float = within(0.002, ge=0)
+    seed: int = within(0, ge=0)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    vote: Literal["majority", "soft"] = "majority"
+
+
+@dataclass(frozen=True)
+class Report:
+    slices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Resources:
+    gpus: int | None = within(None, ge=0)
+    workers: int | None = within(None, ge=1)
+    parallel: int | None = within(None, ge=1)
+    micro_batch_tokens: int | None = within(None, ge=1)
+    checkpoint_minutes: float = within(10.0, ge=0)
+    retries: int = within(2, ge=0)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    members: dict[str, Member]
+    data: Data = Data()
+    search: Search = Search()
+    ensemble: Ensemble = Ensemble()
+    report: Report = Report()
+    resources: Resources = Resources()
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} becomes {"a.b": 1}."""
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

@@ -1,0 +1,1 @@
+"""From files to labelled rows, tokens, windows and the order of training."""

@@ -1,0 +1,62 @@
+"""The classes of a corpus. Labels come out as they went in: ids for ids, names for names."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from codeprint.corpus.sampling import Ints
+from codeprint.errors import UserError
+
+INTEGER = re.compile(r"0|-?[1-9]\d*")
+
+
+def distinct(labels: pa.Array) -> list[str]:
+    """The labels that occur, in numeric order if they are ids."""
+    seen = labels.unique().to_pylist()
+    return sorted(seen, key=int) if are_ids(seen) else sorted(seen)
+
+
+def are_ids(labels: list[str] | tuple[str, ...]) -> bool:
+    return all(INTEGER.fullmatch(label) for label in labels)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Class `i` is written `values[i]` in the data, and shown as `names[i]`."""
+
+    values: tuple[str, ...]
+    names: tuple[str, ...]
+
+    @classmethod
+    def seen_in(cls, labels: pa.Array, id_to_label: Mapping[str, str]) -> "Labels":
+        values = distinct(labels)
+        if len(values) < 2:
+            raise UserError(f"Training needs two classes or more, but every row is {values[0]!r}.")
+        if not (id_to_label and are_ids(values)):
+            return cls(tuple(values), tuple(values))
+        if missing := [value for value in values if value not in id_to_label]:
+            raise UserError(f"The label map has no name for the label {missing[0]}.")
+        names = tuple(id_to_label[value] for value in values)
+        if len(set(names)) < len(names):
+            raise UserError("The label map gives one name to two labels.")
+        return cls(tuple(values), names)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def classes_of(self, labels: pa.Array, where: str) -> Ints:
+        classes = pc.index_in(labels, pa.array(self.values))
+        if classes.null_count:
+            row = pc.index(classes.is_null(), True).as_py()
+            raise UserError(
+                f"{where}, row {row + 1}: no training row has the label {labels[row].as_py()!r}."
+            )
+        return classes.to_numpy().astype(np.int64)
+
+    def values_of(self, classes: Ints) -> pa.Array:
+        values = pa.array(self.values)
+        return (values.cast(pa.int64()) if are_ids(self.values) else values).take(classes)

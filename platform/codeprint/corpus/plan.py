@@ -1,0 +1,78 @@
+"""A whole training run as numbered steps. Resuming is starting from a later number."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from codeprint.config import Member
+from codeprint.corpus.cache import TokenCache
+from codeprint.corpus.sampling import SHARD_ROWS, SPAN_SHARDS, Ints, epoch_order, training_rows
+from codeprint.corpus.tokens import as_column, as_rows
+from codeprint.corpus.windows import Tokens, random_offsets, window_at
+
+
+@dataclass(frozen=True)
+class Step:
+    """One global batch: a window of each row, and the rows' classes."""
+
+    windows: list[Tokens]
+    classes: Ints
+
+
+@dataclass(frozen=True)
+class Plan:
+    cache: TokenCache
+    settings: Member
+    body: int
+
+    @cached_property
+    def classes(self) -> Ints:
+        return self.cache.classes()
+
+    @cached_property
+    def epoch_steps(self) -> int:
+        return -(-len(self._order(0)) // self.settings.train.batch)
+
+    @property
+    def total_steps(self) -> int:
+        return self.epoch_steps * self.settings.train.epochs
+
+    def class_counts(self) -> Ints:
+        """Before any balancing of batches."""
+        rows = training_rows(self.classes, self.settings.sampling, self.settings.train.seed)
+        return np.bincount(self.classes[rows])
+
+    def stretches(self, first_step: int) -> list[range]:
+        """The remaining steps, cut into stretches that each lie in one epoch and fit in memory."""
+        size = max(1, SHARD_ROWS * SPAN_SHARDS // self.settings.train.batch)
+        return [
+            range(start, min(start + size, end))
+            for end in range(self.epoch_steps, self.total_steps + 1, self.epoch_steps)
+            for start in range(max(first_step, end - self.epoch_steps), end, size)
+        ]
+
+    def cut(self, stretch: range) -> pa.Table:
+        """The windows of a stretch of steps, in training order."""
+        train = self.settings.train
+        epoch, first = divmod(stretch.start, self.epoch_steps)
+        rows = self._order(epoch)[first * train.batch : (first + len(stretch)) * train.batch]
+        offsets = random_offsets(train.seed, epoch, len(self.classes))[rows]
+        if self.settings.windows.train == "first":
+            offsets[:] = 0
+        windows = [np.zeros(0, np.int32)] * len(rows)
+        for places, tokens in self.cache.read(rows):
+            for place, row in zip(places.tolist(), tokens, strict=True):
+                windows[place] = window_at(row, self.body, offsets[place])
+        return pa.table({"window": as_column(windows), "class": self.classes[rows]})
+
+    def steps_in(self, stretch: pa.Table) -> Iterator[Step]:
+        windows, classes = as_rows(stretch["window"]), stretch["class"].to_numpy()
+        batch = self.settings.train.batch
+        for start in range(0, len(windows), batch):
+            yield Step(windows[start : start + batch], classes[start : start + batch])
+
+    def _order(self, epoch: int) -> Ints:
+        return epoch_order(self.classes, self.settings.sampling, self.settings.train.seed, epoch)

@@ -1,0 +1,43 @@
+"""The one scoring function: a row's logits are the mean over its sliding windows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from codeprint.config import Windows
+from codeprint.corpus.windows import Tokens, sliding_starts
+from codeprint.model.classifier import Classifier
+from codeprint.model.store import Logits
+
+
+def score(
+    model: Classifier, rows: Sequence[Tokens], windows: Windows, strides: Sequence[int] = ()
+) -> Logits:
+    """[strides, rows, classes], by default for the one stride in `windows`.
+
+    A window that several strides share is encoded once.
+    """
+    body = windows.size - model.frame.size
+    strides = strides or [windows.stride]
+    slots: dict[tuple[int, int], int] = {}
+    used, counts = [], []
+    for stride in strides:
+        for row, tokens in enumerate(rows):
+            starts = sliding_starts(len(tokens), body, stride, windows.limit)
+            used += [slots.setdefault((row, start), len(slots)) for start in starts]
+            counts.append(len(starts))
+    logits = window_logits(model, [rows[row][start : start + body] for row, start in slots])
+    sums = np.add.reduceat(logits[used], np.cumsum([0, *counts[:-1]]))
+    return (sums / np.array(counts, np.float32)[:, None]).reshape(len(strides), len(rows), -1)
+
+
+@torch.no_grad()  # Unlike inference mode, this lets autocast keep its cast weights.
+def window_logits(model: Classifier, windows: Sequence[Tokens]) -> Logits:
+    model.eval()
+    order, outputs = [], []
+    with model.hardware.autocast():
+        for group, batch in model.batches(windows):
+            order += group
+            outputs.append(model(batch))
+    return torch.cat(outputs).cpu().numpy()[np.argsort(order)]

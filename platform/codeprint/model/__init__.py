@@ -1,0 +1,1 @@
+"""Encoders, the packed path through them, and the folder that stores one."""

@@ -1,0 +1,78 @@
+"""An encoder, a pooling rule and a linear head."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from codeprint.corpus.tokens import Frame
+from codeprint.corpus.windows import Tokens
+from codeprint.model import attention
+from codeprint.model.backbones import PACKABLE, first_position
+from codeprint.model.hardware import Hardware
+from codeprint.model.packing import Packed, micro_batches, pack
+
+
+class Classifier(nn.Module):
+    def __init__(
+        self, encoder: PreTrainedModel, frame: Frame, pooling: str, classes: int, hardware: Hardware
+    ) -> None:
+        super().__init__()
+        self.encoder, self.frame, self.pooling, self.hardware = encoder, frame, pooling, hardware
+        if pooling != "builtin" and getattr(encoder, "pooler", None) is not None:
+            encoder.pooler = None  # type: ignore[assignment]
+        self.head = nn.Linear(encoder.config.hidden_size, classes)
+        nn.init.normal_(self.head.weight, std=0.02)
+        nn.init.zeros_(self.head.bias)
+        self.packs = False
+        self.to(hardware.device)
+        self.train()
+
+    def train(self, mode: bool = True) -> "Classifier":
+        """Also chooses the path. On a GPU, packing pays only with flash attention, which has no
+        dropout, so a model may train on padded batches and still score on packed ones."""
+        config = self.encoder.config
+        if config.model_type in PACKABLE:
+            drops = mode and getattr(config, PACKABLE[config.model_type]) > 0
+            flash = self.hardware.has_flash_attention and not drops
+            self.packs = flash or self.hardware.device.type == "cpu"
+            attention.register()
+            config._attn_implementation = attention.NAME if self.packs else "sdpa"
+        return super().train(mode)
+
+    def batches(self, windows: Sequence[Tokens]) -> Iterator[tuple[list[int], Packed]]:
+        """Micro-batches of `windows`, each with the indices of the windows in it."""
+        lengths = [len(window) + self.frame.size for window in windows]
+        for group in micro_batches(lengths, self.hardware.token_budget, padded=not self.packs):
+            yield group, pack([windows[i] for i in group], self.frame, self.hardware.device)
+
+    def forward(self, batch: Packed) -> Tensor:
+        """Logits, [sequences, classes], in float32."""
+        with self.hardware.autocast():
+            pooled = self._packed(batch) if self.packs else self._padded(batch)
+        with torch.autocast(self.hardware.device.type, enabled=False):
+            return self.head(pooled.float())
+
+    def _packed(self, batch: Packed) -> Tensor:
+        positions = batch.positions + first_position(self.encoder.config)
+        out = self.encoder(input_ids=batch.ids[None], position_ids=positions[None], packed=batch)
+        pooled = self._pool(out.last_hidden_state.squeeze(0), batch)
+        pooler: nn.Module = getattr(self.encoder, "pooler", None)  # type: ignore[assignment]
+        return pooler(pooled[:, None]) if self.pooling == "builtin" else pooled
+
+    def _padded(self, batch: Packed) -> Tensor:
+        shape, cells = (len(batch.lengths), max(batch.lengths)), (batch.owners, batch.positions)
+        ids = batch.ids.new_full(shape, getattr(self.encoder.config, "pad_token_id", 0) or 0)
+        mask = batch.ids.new_zeros(shape).index_put(cells, torch.ones_like(batch.ids))
+        out = self.encoder(input_ids=ids.index_put(cells, batch.ids), attention_mask=mask)
+        if self.pooling == "builtin":
+            return out.pooler_output
+        return self._pool(out.last_hidden_state[cells], batch)
+
+    def _pool(self, hidden: Tensor, batch: Packed) -> Tensor:
+        """[tokens, width] to [sequences, width]."""
+        if self.pooling == "mean":
+            sums = hidden.new_zeros(len(batch.lengths), hidden.shape[1], dtype=torch.float32)
+            return sums.index_add(0, batch.owners, hidden.float()) / batch.bounds.diff()[:, None]
+        return hidden[batch.bounds[1:] - 1 if self.pooling == "last" else batch.bounds[:-1]]

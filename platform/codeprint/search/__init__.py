@@ -1,0 +1,1 @@
+"""Search spaces, and the record of trials that Optuna learns from."""

@@ -1,0 +1,133 @@
+"""A path or URI on any file system that pyarrow opens. Writes are whole or not at all."""
+
+import json
+import os
+import posixpath
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import fs
+
+from codeprint.errors import UserError
+
+UNFINISHED = ".unfinished"
+
+
+@dataclass(frozen=True)
+class Location:
+    system: fs.FileSystem = field(compare=False)
+    path: str
+
+    @classmethod
+    def of(cls, address: "str | Path | Location") -> "Location":
+        if isinstance(address, Location):
+            return address
+        if "://" not in str(address):
+            # Absolute, because Ray's workers change directory.
+            return cls(fs.LocalFileSystem(), Path(address).expanduser().resolve().as_posix())
+        try:
+            system, path = fs.FileSystem.from_uri(str(address))
+        except (pa.ArrowException, OSError) as error:
+            raise UserError(f"Can't open {address}: {error}") from error
+        return cls(system, path.rstrip("/"))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.system, posixpath.join(self.path, name))
+
+    def __str__(self) -> str:
+        if not self.is_local:
+            return f"{self.system.type_name}://{self.path}"
+        return self.path.removeprefix(f"{Path.cwd().as_posix()}/")
+
+    @property
+    def is_local(self) -> bool:
+        return self.system.type_name == "local"
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.system, posixpath.dirname(self.path))
+
+    def exists(self) -> bool:
+        return self.system.get_file_info(self.path).type != fs.FileType.NotFound
+
+    def is_folder(self) -> bool:
+        return self.system.get_file_info(self.path).type == fs.FileType.Directory
+
+    def children(self) -> list["Location"]:
+        found = self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [Location(self.system, path) for path in sorted(info.path for info in found)]
+
+    def remove(self) -> None:
+        if self.is_folder():
+            self.system.delete_dir(self.path)
+        elif self.exists():
+            self.system.delete_file(self.path)
+
+    def open(self) -> pa.NativeFile:
+        return self.system.open_input_file(self.path)
+
+    def read_text(self) -> str:
+        with self.open() as file:
+            return file.read().decode("utf-8-sig")
+
+    def read_json(self) -> Any:
+        return json.loads(self.read_text())
+
+    @contextmanager
+    def create(self) -> Iterator[pa.NativeFile]:
+        """A stream whose bytes replace this file only if the block ends without an error."""
+        self.system.create_dir(self.parent.path)
+        draft = self.parent / f".{uuid.uuid4().hex}{UNFINISHED}"
+        try:
+            with self.system.open_output_stream(draft.path, compression=None) as stream:
+                yield stream
+            self.system.move(draft.path, self.path)
+        finally:
+            draft.remove()
+
+    def write_text(self, text: str) -> None:
+        with self.create() as stream:
+            stream.write(text.encode())
+
+    def write_json(self, value: Any) -> None:
+        self.write_text(json.dumps(value, indent=1) + "\n")
+
+    def copy_to(self, target: "Location") -> None:
+        """Copy this file, or the contents of this folder."""
+        if self.is_folder():
+            for child in self.children():
+                child.copy_to(target / child.name)
+            return
+        with self.open() as source, target.create() as sink:
+            sink.upload(source)
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """This file or folder on the local disk, for libraries that take only paths."""
+        if self.is_local:
+            yield Path(self.path)
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            self.copy_to(Location.of(scratch) / self.name)
+            yield Path(scratch, self.name)
+
+
+def runs_root() -> Location:
+    """The home of default output folders, the token cache and the embedded MLflow store."""
+    return Location.of(os.environ.get("CODEPRINT_RUNS") or "runs")
+
+
+def local_root() -> Path:
+    """`runs_root` for what only a local disk can hold: SQLite and logs."""
+    root = runs_root()
+    return Path((root if root.is_local else Location.of("runs")).path)

@@ -1,0 +1,1 @@
+"""The loss and the one training loop."""

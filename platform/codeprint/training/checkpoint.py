@@ -1,0 +1,33 @@
+"""One file holds all that a resume needs, the best epoch's weights included.
+
+It is replaced whole, so no kill or pruning can part the position from the weights.
+"""
+
+from dataclasses import asdict
+
+import torch
+from torch import Tensor
+
+from codeprint.storage import Location
+from codeprint.training.job import History
+from codeprint.training.learner import Learner
+
+FILE = "checkpoint.pt"
+FORMAT = 1
+Weights = dict[str, Tensor]
+
+
+def save(folder: Location, learner: Learner, history: History, best: Weights) -> None:
+    state = {"learner": learner.state_dict(), "history": asdict(history), "best": best}
+    with (folder / FILE).create() as stream:
+        torch.save({"format": FORMAT, **state}, stream)
+
+
+def restore(folder: Location, learner: Learner) -> tuple[History, Weights]:
+    """Load the checkpoint into `learner`. Without one, the run is at its start."""
+    if not (folder / FILE).exists():
+        return History(), {}
+    with (folder / FILE).on_disk() as file:
+        state = torch.load(file, map_location="cpu", weights_only=True)
+    learner.load_state_dict(state["learner"])
+    return History(**state["history"]), state["best"]

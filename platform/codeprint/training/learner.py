@@ -1,0 +1,95 @@
+"""One optimiser step. It is the same step for any number of workers and micro-batches."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+from transformers import get_scheduler
+
+from codeprint.config import Member
+from codeprint.corpus.plan import Step
+from codeprint.corpus.sampling import Ints
+from codeprint.model.backbones import PACKABLE
+from codeprint.model.classifier import Classifier
+from codeprint.model.packing import to_device, worker_share
+from codeprint.training import team
+from codeprint.training.loss import class_weights, loss_sum
+
+
+class Learner:
+    def __init__(self, model: Classifier, settings: Member, counts: Ints, total_steps: int) -> None:
+        self.model, self.settings = model, settings
+        train, device = settings.train, model.hardware.device
+        self.weights = class_weights(counts, settings.loss.weight_exponent)
+        self.device_weights = to_device(self.weights, device)
+        self.parameters = list(model.parameters())
+        groups = [  # Biases and norms don't decay.
+            {"params": [p for p in self.parameters if p.ndim > 1]},
+            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(
+            groups, train.lr, weight_decay=train.weight_decay, fused=True
+        )
+        warmup = int(np.ceil(train.warmup * total_steps))
+        self.schedule = get_scheduler(train.schedule, self.optimizer, warmup, total_steps)
+        half = model.hardware.dtype == torch.float16
+        self.scaler = torch.amp.GradScaler(device.type, enabled=half)
+        self.shared = None
+        if team.size() > 1:
+            self.shared = DistributedDataParallel(
+                model,
+                broadcast_buffers=False,
+                find_unused_parameters=model.encoder.config.model_type not in PACKABLE,
+            )
+        elif device.type == "cpu" and model.encoder.config.model_type in PACKABLE:
+            # Add each micro-batch's few rows into one standing gradient. Otherwise every backward
+            # pass allocates and zeroes a table as large as the vocabulary.
+            table: Any = model.encoder.get_input_embeddings()
+            table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
+
+    def step(self, step: Step) -> Tensor:
+        """Learn from this worker's share of `step`. Returns its part of the step's loss."""
+        loss = self.accumulate(step)
+        self.scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.train.clip, foreach=True)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.schedule.step()
+        self.optimizer.zero_grad(set_to_none=False)
+        return loss
+
+    def accumulate(self, step: Step) -> Tensor:
+        """Leave the whole step's gradient on every worker."""
+        if not self.model.training:
+            self.model.train()
+        device = self.model.hardware.device
+        mine = worker_share([len(window) for window in step.windows], team.rank(), team.size())
+        # Every worker sees all the step's classes, so the total weight needs no communication.
+        scale = 1 / float(self.weights[step.classes].sum())
+        if not mine:  # A worker without rows must still join the reduction, with nothing to add.
+            mine, scale = [0], 0.0
+        batches = list(self.model.batches([step.windows[i] for i in mine]))
+        total = torch.zeros((), device=device)
+        for number, (group, batch) in enumerate(batches, 1):
+            classes = to_device(step.classes[mine][group], device)
+            last = number == len(batches)
+            with nullcontext() if last or self.shared is None else self.shared.no_sync():
+                logits = (self.shared or self.model)(batch)
+                loss = loss_sum(logits, classes, self.device_weights, self.settings.loss) * scale
+                self.scaler.scale(loss * team.size()).backward()  # DDP averages, and we want a sum.
+            total += loss.detach()
+        return total
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            if state[name]:  # A scaler that was off, on other hardware, saved nothing.
+                part.load_state_dict(state[name])
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("model", "optimizer", "schedule", "scaler")}

@@ -1,0 +1,60 @@
+"""Scores validation rows across the team. Each row is scored once, and every worker gets all."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from codeprint.config import Windows
+from codeprint.corpus.sampling import Ints, check_rows
+from codeprint.evaluation.metrics import Floats, confusion, macro_f1
+from codeprint.inference.scoring import score
+from codeprint.model.classifier import Classifier
+from codeprint.model.store import Logits
+from codeprint.training import team
+from codeprint.training.job import Job
+
+
+class Diverged(ArithmeticError):
+    """Raised on every worker at once."""
+
+
+class Validation:
+    def __init__(self, job: Job, model: Classifier) -> None:
+        self.job, self.model = job, model
+        self.classes = job.data.validation.classes()
+        self.everything = np.arange(len(self.classes))
+        limit = job.contest.search.check_rows if job.contest else len(self.classes)
+        self.part, self.part_weights = check_rows(self.classes, limit)
+
+    def check(self) -> float:
+        """The score that picks an epoch or stops a trial: one stride, and for a trial a part."""
+        windows = self.job.settings.windows
+        if windows.validation == "first":
+            windows = replace(windows, limit=1)
+        [logits] = self._logits(self.part, windows, [windows.stride])
+        return self._macro_f1(self.part, logits, self.part_weights)
+
+    def final(self, strides: Sequence[int]) -> tuple[dict[int, float], dict[int, Logits]]:
+        """Every row, as `predict` would score it, at each stride."""
+        stacked = self._logits(self.everything, self.job.settings.windows, strides)
+        logits = dict(zip(strides, stacked, strict=True))
+        return {s: self._macro_f1(self.everything, logits[s]) for s in strides}, logits
+
+    def _logits(self, rows: Ints, windows: Windows, strides: Sequence[int]) -> Logits:
+        mine = np.arange(len(rows))[team.rank() :: team.size()]
+        scored = [
+            (mine[places], score(self.model, tokens, windows, strides))
+            for places, tokens in self.job.data.validation.read(rows[mine])
+        ]
+        logits = np.full((len(strides), len(rows), len(self.job.data.labels)), np.nan, np.float32)
+        for share in team.gather(scored):
+            for places, part in share:
+                logits[:, places] = part
+        if not np.isfinite(logits).all():
+            raise Diverged("The validation logits are not finite")
+        return logits
+
+    def _macro_f1(self, rows: Ints, logits: Logits, weights: Floats | None = None) -> float:
+        matrix = confusion(self.classes[rows], logits.argmax(-1), logits.shape[-1], weights)
+        return float(macro_f1(matrix))
