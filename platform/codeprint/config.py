@@ -42,6 +42,7 @@ class Loss:
 class Sampling:
     share: float = within(1.0, gt=0, le=1)
     majority_share: float | None = within(None, gt=0, lt=1)
+    redraw: bool = True
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, is_dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from codeprint.config import Member, Recipe, flatten
+from codeprint.config import Data, Member, Recipe, flatten
 from codeprint.errors import UserError, unknown
 from codeprint.storage import Location
 
@@ -23,7 +24,9 @@ def _keys(config: type) -> list[str]:
 
 
 MEMBER_KEYS, RECIPE_KEYS = _keys(Member), ["name", *_keys(Recipe)]
-ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Member, Recipe)}
+ADAPTERS: dict[type, TypeAdapter[Any]] = {
+    kind: TypeAdapter(kind) for kind in (Data, Member, Recipe)
+}
 
 
 def find_yaml(kind: str, name: str, shipped: Path) -> Location:
@@ -79,6 +82,18 @@ def override(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
 
 def override_member(member: Member, overrides: Mapping[str, Any]) -> Member:
     return _validate(Member, flatten(asdict(member)) | dict(overrides))
+
+
+def data_settings(overrides: Mapping[str, Any]) -> Data:
+    known = [key for key in RECIPE_KEYS if key.startswith("data.")]
+    for key in overrides:
+        if key not in known:
+            raise unknown("setting for this command", key, known)
+    return _validate(Data, {key.removeprefix("data."): value for key, value in overrides.items()})
+
+
+def setting_of(member: Member, key: str) -> Any:
+    return attrgetter(key)(member)
 
 
 def dump_recipe(recipe: Recipe) -> str:

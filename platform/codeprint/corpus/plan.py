@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from codeprint.config import Member
 from codeprint.corpus.cache import TokenCache
-from codeprint.corpus.sampling import SHARD_ROWS, SPAN_SHARDS, Ints, epoch_order, training_rows
+from codeprint.corpus.sampling import SHARD_ROWS, SPAN_SHARDS, Ints, epoch_order
 from codeprint.corpus.tokens import as_column, as_rows
 from codeprint.corpus.windows import Tokens, random_offsets, window_at
 
@@ -41,9 +41,8 @@ class Plan:
         return self.epoch_steps * self.settings.train.epochs
 
     def class_counts(self) -> Ints:
-        """Before any balancing of batches."""
-        rows = training_rows(self.classes, self.settings.sampling, self.settings.train.seed)
-        return np.bincount(self.classes[rows])
+        """In one epoch, so after any sampling."""
+        return np.bincount(self.classes[self._order(0)])
 
     def stretches(self, first_step: int) -> list[range]:
         """The remaining steps, cut into stretches that each lie in one epoch and fit in memory."""

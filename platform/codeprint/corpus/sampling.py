@@ -4,7 +4,7 @@ Rows are positions in the token cache, which is already shuffled. An epoch reshu
 and then the rows within each span of shards, so a stretch of steps reads only a few files.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,42 +16,43 @@ SHARD_ROWS = 2048
 SPAN_SHARDS = 8
 
 
-def stratified(labels: Ints, seed: int, quota: Callable[[int], int]) -> Ints:
+def stratified(labels: Ints, seed: int | Sequence[int], quota: Callable[[int], int]) -> Ints:
     """Sorted rows: from each class, `quota(its size)` drawn without replacement."""
     order = np.random.default_rng(seed).permutation(len(labels))
     classes = [order[labels[order] == label] for label in np.unique(labels)]
     return np.sort(np.concatenate([rows[: quota(len(rows))] for rows in classes]))
 
 
-def training_rows(labels: Ints, sampling: Sampling, seed: int) -> Ints:
-    """The rows in use, the same in every epoch: a share of each class, and at least one."""
-    return stratified(labels, seed, lambda size: max(1, round(size * sampling.share)))
-
-
 def epoch_order(labels: Ints, sampling: Sampling, seed: int, epoch: int) -> Ints:
-    """The epoch's rows in order. Its length doesn't depend on `epoch`."""
-    rng = np.random.default_rng([seed, epoch, 0])
-    rows = training_rows(labels, sampling, seed)
+    """The epoch's rows in order. How many of each class doesn't depend on `epoch`."""
+    rows = _part_of(np.arange(len(labels)), labels, sampling.share, [seed])
+    in_majority = labels == np.bincount(labels).argmax()
+    if share := sampling.majority_share:
+        # Thin whichever side is too large for the share.
+        sides = ((rows[in_majority[rows]], share), (rows[~in_majority[rows]], 1 - share))
+        total = min(len(side) / part for side, part in sides)
+        draw = [seed, epoch if sampling.redraw else 0, 2]
+        rows = np.concatenate(
+            [_part_of(side, labels, total * part / len(side), draw) for side, part in sides]
+        )
+    rng = np.random.default_rng([seed, epoch, 3])
     span_of_shard = rng.permutation(len(labels) // SHARD_ROWS + 1) // SPAN_SHARDS
     order = rng.permutation(rows)
     order = order[np.argsort(span_of_shard[order // SHARD_ROWS], kind="stable")]
-    if sampling.majority_share is None:
-        return order
-    return _balanced(order, labels, sampling.majority_share, rng)
+    return _interleaved(order, in_majority[order]) if share else order
 
 
-def _balanced(order: Ints, labels: Ints, share: float, rng: np.random.Generator) -> Ints:
-    """Thin the side that is too large, then interleave so every batch holds `share` of the
-    largest class, to within a row."""
-    in_majority = labels[order] == np.bincount(labels).argmax()
-    majority, rest = order[in_majority], order[~in_majority]
-    total = min(len(majority) / share, len(rest) / (1 - share))
-    rows, places = [], []
-    for side, part in ((majority, share), (rest, 1 - share)):
-        count = max(1, round(total * part))
-        rows.append(side[np.sort(rng.choice(len(side), count, replace=False))])
-        places.append((np.arange(count) + 0.5) / count)
-    return np.concatenate(rows)[np.argsort(np.concatenate(places), kind="stable")]
+def _part_of(rows: Ints, labels: Ints, share: float, seed: Sequence[int]) -> Ints:
+    """That share of each class among `rows`, and at least one row of each."""
+    return rows[stratified(labels[rows], seed, lambda size: max(1, round(size * share)))]
+
+
+def _interleaved(order: Ints, side: NDArray[np.bool_]) -> Ints:
+    """Spread both sides evenly, so that every batch has the same mix to within a row."""
+    places = np.empty(len(order))
+    for chosen in (side, ~side):
+        places[chosen] = (np.arange(chosen.sum()) + 0.5) / chosen.sum()
+    return order[np.argsort(places, kind="stable")]
 
 
 def check_rows(labels: Ints, limit: int) -> tuple[Ints, NDArray[np.float64]]:

@@ -57,9 +57,10 @@ class Split:
         return len(self.ids)
 
     def subset(self, chosen: Ints) -> "Split":
+        in_files = chosen if self.rows.chosen is None else self.rows.chosen[chosen]
         return replace(
             self,
-            rows=Rows(self.rows.files, chosen),
+            rows=Rows(self.rows.files, in_files),
             ids=self.ids.take(chosen),
             labels=None if self.labels is None else self.labels.take(chosen),
             lengths=self.lengths[chosen],

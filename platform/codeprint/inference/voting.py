@@ -1,5 +1,8 @@
 """From the members' logits, [members, rows, classes], to one class a row."""
 
+from collections.abc import Mapping
+from itertools import combinations
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,3 +22,10 @@ def vote(logits: NDArray[np.float32], kind: str) -> Ints:
         return probabilities.argmax(-1)
     votes = (logits.argmax(-1)[..., None] == np.arange(logits.shape[-1])).sum(0)
     return np.where(votes == votes.max(-1, keepdims=True), probabilities, -1).argmax(-1)
+
+
+def contenders(logits: Mapping[str, NDArray[np.float32]], kind: str) -> dict[str, Ints]:
+    """The classes called by each member, by each pair and, last, by all together."""
+    sizes = sorted({1, min(2, len(logits)), len(logits)})
+    groups = [group for size in sizes for group in combinations(logits, size)]
+    return {" + ".join(g): vote(np.stack([logits[name] for name in g]), kind) for g in groups}

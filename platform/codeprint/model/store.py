@@ -4,7 +4,7 @@ A member's folder is also a plain Hugging Face checkpoint of its encoder. An ens
 copy of each member under `members/`.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ FORMAT = 1
 MANIFEST = "codeprint.json"
 HEAD, TOKENIZER, VALIDATION = "head.safetensors", "tokenizer.json", "validation.npz"
 HISTORY = "history.json"
-MEMBER_FILES = ("config.json", "model.safetensors", HEAD, TOKENIZER, VALIDATION, HISTORY, MANIFEST)
+MEMBER_FILES = ("config.json", "model.safetensors", HEAD, TOKENIZER, VALIDATION, HISTORY)
 
 Logits = NDArray[np.float32]
 
@@ -51,9 +51,6 @@ class SavedMember:
         with (self.folder / VALIDATION).open() as stream:
             return np.load(stream)["logits"]
 
-    def history(self) -> dict[str, Any]:
-        return (self.folder / HISTORY).read_json()
-
 
 @dataclass(frozen=True)
 class SavedModel:
@@ -66,6 +63,14 @@ class SavedModel:
     @property
     def labels(self) -> Labels:
         return next(iter(self.members.values())).labels
+
+    def identity(self) -> dict[str, Any]:
+        """What decides this model's answers, wherever it is stored."""
+        members = {
+            name: {"run": member.provenance["run"], "windows": asdict(member.settings.windows)}
+            for name, member in self.members.items()
+        }
+        return {"members": members, "ensemble": {"vote": self.vote}}
 
 
 def is_model(folder: Location) -> bool:
@@ -101,8 +106,10 @@ def open_member(folder: Location) -> SavedMember:
 def copy_model(model: SavedModel, target: Location) -> None:
     """Save `model` as an ensemble, with nothing in it but what loading needs."""
     for name, member in model.members.items():
+        copy = replace(member, folder=target / "members" / name, name=name)
         for file in MEMBER_FILES:
-            (member.folder / file).copy_to(target / "members" / name / file)
+            (member.folder / file).copy_to(copy.folder / file)
+        copy.commit()
     manifest = {"format": FORMAT, "kind": "ensemble", "vote": model.vote}
     manifest |= {"labels": asdict(model.labels), "members": list(model.members)}
     (target / MANIFEST).write_json(manifest)

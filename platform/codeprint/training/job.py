@@ -37,6 +37,7 @@ class Contest:
 @dataclass(frozen=True)
 class Job:
     name: str
+    key: str  # Tells this run from any other, in MLflow and in the saved member.
     folder: Location
     settings: Member
     data: Prepared

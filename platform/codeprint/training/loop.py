@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
@@ -23,9 +23,9 @@ from codeprint.training.validation import Diverged, Validation
 Feed = Callable[[Plan, int], Iterator[Step]]
 
 
-def fit(job: Job, feed: Feed) -> None:
+def fit(job: Job, feed: Feed, *, gpu: bool = True) -> None:
     """Train `job`, or go on from its checkpoint. The folder's history tells how it ended."""
-    run = Run(job)
+    run = Run(job, gpu)
     try:
         run.train(feed(run.plan, run.history.step))
         if run.history.outcome == "running":
@@ -37,10 +37,10 @@ def fit(job: Job, feed: Feed) -> None:
 
 
 class Run:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, gpu: bool) -> None:
         self.job, self.plan = job, job.plan()
         encoder, train = job.settings.encoder, job.settings.train
-        hardware = Hardware.detect(train.precision, job.resources.micro_batch_tokens)
+        hardware = Hardware.detect(train.precision, job.resources.micro_batch_tokens, gpu=gpu)
         torch.manual_seed(train.seed)
         classes, steps = len(job.data.labels), self.plan.total_steps
         self.model = Classifier(
@@ -86,17 +86,19 @@ class Run:
         tolerance = job.contest.search.stride_tolerance if job.contest else 0
         stride = halving.best_stride(scores, tolerance)
         history.stride_scores = {str(key): score for key, score in scores.items()}
-        history.stride, history.outcome = stride, "complete"
+        history.stride = stride
         if not history.epoch_scores:
             history.record(validation_macro_f1=scores[stride])
         if team.rank() == 0:
             settings = replace(job.settings, windows=replace(job.settings.windows, stride=stride))
             data = job.data
+            provenance = data.provenance | {"run": job.key, "windows": asdict(settings.windows)}
             member = SavedMember(
-                job.folder, job.name, settings, data.labels, data.frame, data.provenance
+                job.folder, job.name, settings, data.labels, data.frame, provenance
             )
             history.write(job.folder)
             save_member(member, self.model, data.tokenizer, logits[stride])
+        history.outcome = "complete"  # Only now, so that it always means a saved member.
 
     def close(self) -> None:
         self.history.write(self.job.folder)
@@ -107,7 +109,10 @@ class Run:
         loss = sum(team.gather(own_loss))
         if not math.isfinite(loss):
             raise Diverged("The loss is not finite")
-        lr, speed = float(self.learner.schedule.get_last_lr()[0]), tokens / (time.monotonic() - since)
+        lr, speed = (
+            float(self.learner.schedule.get_last_lr()[0]),
+            tokens / (time.monotonic() - since),
+        )
         self.history.record(loss=loss, lr=lr, tokens_per_second=speed)
 
     def _judge_epoch(self) -> None:

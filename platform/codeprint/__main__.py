@@ -1,0 +1,3 @@
+from codeprint.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""Renders `report.html`: one file, with no script and nothing to fetch."""
+
+import base64
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from codeprint.config import Recipe
+from codeprint.evaluation.findings import Findings
+from codeprint.model.store import SavedModel
+from codeprint.recipe import dump_recipe
+from codeprint.training.job import History
+
+CURVES = {"loss": "training loss", "validation_macro_f1": "validation macro F1"}
+
+
+def render_report(
+    findings: Findings,
+    recipe: Recipe,
+    model: SavedModel,
+    leaderboards: Mapping[str, list[dict[str, Any]]],
+) -> str:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters["score"] = lambda value: "–" if value is None else f"{value:.3f}"
+    templates.filters["count"] = lambda value: f"{int(value):,}"
+    histories = {name: History.read(member.folder) for name, member in model.members.items()}
+    return templates.get_template("report.html").render(
+        findings=findings,
+        recipe=recipe,
+        recipe_text=dump_recipe(recipe),
+        histories=histories,
+        curves=_learning_curves(histories),
+        leaderboards=leaderboards,
+    )
+
+
+def _learning_curves(histories: Mapping[str, History]) -> str:
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    for axes, (key, title) in zip(figure.subplots(1, len(CURVES)), CURVES.items(), strict=True):
+        for name, history in histories.items():
+            steps, values = history.curve(key)
+            epochs = [step / history.epoch_steps for step in steps]
+            axes.plot(epochs, values, "-" if key == "loss" else "o-", label=name, linewidth=1.2)
+        axes.set(title=title, xlabel="epoch", xlim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].legend(frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format="svg")
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

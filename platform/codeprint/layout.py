@@ -1,0 +1,55 @@
+"""How the CPUs and GPUs at hand are shared among runs and their workers."""
+
+import math
+from dataclasses import dataclass
+
+from codeprint.config import Resources
+from codeprint.errors import UserError
+
+MIN_ROWS_PER_GPU = 16  # With fewer in a step, a GPU mostly waits for the others.
+MAX_CPU_RUNS = 4  # Each holds a model and its optimiser in memory.
+
+
+@dataclass(frozen=True)
+class Capacity:
+    node_cpus: tuple[int, ...]
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    parallel: int  # Runs at a time.
+    workers: int  # In each run.
+    gpu: bool  # Whether each worker has one.
+    cpus: float  # For each worker.
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    def __str__(self) -> str:
+        each = "1 GPU" if self.gpu else f"{self.cpus:g} CPU"
+        return f"{self.parallel} at a time, each on {self.workers} × {each}"
+
+
+def lay_out(capacity: Capacity, resources: Resources, runs: int, batch: int = 0) -> Layout:
+    """Runs go side by side. Given their `batch`, they also spread over the GPUs that are left."""
+    gpus = capacity.gpus if resources.gpus is None else resources.gpus
+    cpus = sum(capacity.node_cpus)
+    if gpus:
+        spread = min(gpus // (resources.parallel or runs), batch // MIN_ROWS_PER_GPU)
+        workers = resources.workers or max(1, spread)
+        if workers > gpus:
+            raise UserError(f"resources.workers={workers} needs {workers} GPUs, not {gpus}.")
+        parallel = min(resources.parallel or runs, runs, gpus // workers)
+    else:
+        if not cpus:
+            raise UserError("The cluster has no CPU or GPU to run on. Set resources.gpus.")
+        workers = resources.workers or 1
+        # A few runs share the cores rather than leave one to finish alone.
+        fitting = runs if runs < MAX_CPU_RUNS else max(1, min(cpus // workers, MAX_CPU_RUNS))
+        parallel = min(resources.parallel or fitting, runs)
+    share = min(cpus / (parallel * workers), max(capacity.node_cpus))
+    # Ray takes whole CPUs or a part of one.
+    share = math.floor(share) if share >= 1 else math.floor(share * 100) / 100
+    return Layout(parallel, workers, gpus > 0, share)

@@ -1,0 +1,68 @@
+"""Sends messages in order from a background thread, and waits out a receiver that has gone away."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+log = logging.getLogger(__name__)
+ATTEMPTS = 3
+
+
+class Outbox:
+    def __init__(self, receiver: str, ping: Callable[[], object], pause: float = 1.0) -> None:
+        self.receiver, self.ping, self.pause = receiver, ping, pause
+        self.waiting: deque[Callable[[], object]] = deque()
+        self.changed = threading.Condition()
+        self.away_since: float | None = None
+        threading.Thread(target=self._deliver, daemon=True).start()
+
+    def put(self, send: Callable[[], object]) -> None:
+        with self.changed:
+            self.waiting.append(send)
+            self.changed.notify_all()
+
+    def flush(self, patience: float) -> bool:
+        """Wait until all is sent, or the receiver has been away for `patience` seconds."""
+        with self.changed:
+            while self.waiting:
+                if self.away_since and time.monotonic() - self.away_since >= patience:
+                    return False
+                self.changed.wait(0.2)
+        return True
+
+    def _deliver(self) -> None:
+        while True:
+            with self.changed:
+                self.changed.wait_for(lambda: self.waiting)
+            self._send(self.waiting[0])
+            with self.changed:
+                self.waiting.popleft()
+                self.changed.notify_all()
+
+    def _send(self, send: Callable[[], object]) -> None:
+        """A message that fails while the receiver answers is at fault, and is soon given up."""
+        refusals = 0
+        while True:
+            try:
+                send()
+                self.away_since = None
+                return
+            except Exception as error:
+                refusals += self._receiver_answers()
+                if refusals == ATTEMPTS:
+                    log.warning("%s refused a record: %s", self.receiver, error)
+                    return
+                time.sleep(self.pause)
+
+    def _receiver_answers(self) -> bool:
+        try:
+            self.ping()
+        except Exception as error:
+            if self.away_since is None:
+                self.away_since = time.monotonic()
+                log.warning("%s is not answering, and work goes on: %.200s", self.receiver, error)
+            return False
+        self.away_since = None
+        return True

@@ -1,0 +1,167 @@
+"""Attaches to a Ray cluster, or starts a private one.
+
+Ray is imported only when work needs it, so mistakes are reported first.
+"""
+
+import atexit
+import logging
+import os
+import secrets
+import shutil
+import site
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from codeprint.config import Resources
+from codeprint.errors import UserError
+from codeprint.layout import Capacity, Layout, lay_out
+from codeprint.storage import local_root
+
+log = logging.getLogger(__name__)
+PACKAGE = Path(__file__).parent
+
+EVERYWHERE = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would make an interrupted search look finished.
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    # glibc would hand each freed tensor back to the kernel, and fault it in again the next step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+# A private Ray listens on loopback and reports to nobody.
+EMBEDDED = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else it learns its address by a route to 8.8.8.8.
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
+}
+_session = ExitStack()
+
+
+def is_embedded() -> bool:
+    """`ray job submit` sets RAY_ADDRESS."""
+    return os.environ.get("RAY_ADDRESS", "local") == "local"
+
+
+def start() -> None:
+    """Make sure that Ray is running. It stays up until `stop` or the end of the process."""
+    if _is_running():
+        return
+    logs = local_root() / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    logs.mkdir(parents=True, exist_ok=True)
+    log.info("%s Ray (logs: %s)", "Starting" if is_embedded() else "Joining", os.path.relpath(logs))
+    _session.enter_context(_environment(EVERYWHERE | (EMBEDDED if is_embedded() else {})))
+    import ray
+    import ray.data
+    import ray.tune
+
+    _log_to(logs / "driver.log")
+    if is_embedded():
+        _start_embedded(logs)
+    else:
+        settings = {"env_vars": EVERYWHERE, "py_modules": [str(PACKAGE)]}
+        with _environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+            ray.init(runtime_env=settings, configure_logging=False)
+    _session.callback(ray.shutdown)
+    atexit.register(stop)
+
+
+def stop() -> None:
+    _session.close()
+
+
+def layout(resources: Resources, runs: int, batch: int = 0) -> Layout:
+    """`lay_out` on what is at hand. It joins a cluster to ask, but starts no private Ray."""
+    if is_embedded() and not _is_running():
+        import torch
+
+        capacity = Capacity((_local_cpus(),), torch.cuda.device_count())
+    else:
+        start()
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        gpus = int(sum(node.get("GPU", 0) for node in nodes))
+        capacity = Capacity(tuple(int(node.get("CPU", 0)) for node in nodes), gpus)
+    if is_embedded() and (resources.gpus or 0) > capacity.gpus:
+        raise UserError(f"resources.gpus={resources.gpus}, but there are {capacity.gpus} GPUs.")
+    return lay_out(capacity, resources, runs, batch)
+
+
+def _is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def _start_embedded(logs: Path) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # Read on import, which the caller may have done.
+    scratch = Path(tempfile.mkdtemp(prefix="cp"))  # Short: Ray's sockets live in it.
+    _session.callback(shutil.rmtree, scratch, ignore_errors=True)
+    _session.callback(_keep_logs, scratch / "session_latest" / "logs", logs)
+    paths = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    private = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PYTHONPATH": os.pathsep.join(paths)}
+    _session.enter_context(_environment(private))
+    # Ray's daemons ask cloud metadata addresses where they are, unless their home has this file.
+    # Workers get the user's home back, with its model cache and credentials.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    workers = {"env_vars": {"HOME": str(Path.home())}}
+    with _environment({"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}):
+        ray.init(
+            address="local",
+            num_cpus=_local_cpus(),
+            include_dashboard=False,
+            runtime_env=workers,
+            configure_logging=False,
+            _temp_dir=str(scratch),
+        )
+
+
+def _keep_logs(source: Path, target: Path) -> None:
+    if source.exists():
+        shutil.copytree(source, target / "ray", dirs_exist_ok=True)
+
+
+def _log_to(file: Path) -> None:
+    from ray._private import worker
+
+    handler = logging.FileHandler(file, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))
+    _session.callback(handler.close)
+    for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+
+    def to_log(data: Mapping[str, Any], **_: object) -> None:
+        logging.getLogger("ray").warning("(%s) %s", data.get("pid"), "\n".join(data["lines"]))
+
+    # Ray has no setting that keeps its daemons' warnings off standard output.
+    worker.print_to_stdstream = to_log  # type: ignore[assignment]
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {key: os.environ[key] for key in values if key in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for key in values:
+            os.environ.pop(key, None)
+        os.environ.update(before)
+
+
+def _local_cpus() -> int:
+    import joblib
+
+    return joblib.cpu_count(only_physical_cores=True)

@@ -1,0 +1,102 @@
+"""A search space: a YAML file that gives a range or choices for any settings of a member."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from codeprint.config import Member
+from codeprint.errors import UserError, unknown
+from codeprint.recipe import MEMBER_KEYS, find_yaml, override_member, read_yaml, setting_of
+
+STRIDE = "windows.stride"
+KINDS = ("uniform", "log", "integer", "choice")
+# Inside the package once it is installed, and at the top of a checkout.
+_PLACES = [Path(__file__).parents[up] / "search_spaces" for up in (1, 3)]
+SHIPPED = _PLACES[0] if _PLACES[0].exists() else _PLACES[1]
+
+
+@dataclass(frozen=True)
+class Space:
+    """`drawn` is what Optuna draws for each trial. Every trial scores all of `strides`."""
+
+    drawn: dict[str, BaseDistribution]
+    strides: tuple[int, ...]
+
+    def describe(self) -> dict[str, str]:
+        """In words that don't depend on Optuna's version, since a resume compares them."""
+        described = {STRIDE: str(list(self.strides))} if self.strides else {}
+        for key, distribution in self.drawn.items():
+            log = "log " if getattr(distribution, "log", False) else ""
+            between = "" if isinstance(distribution, CategoricalDistribution) else f"{log}between "
+            described[key] = f"{between}{_extremes(distribution)}"
+        return described
+
+    def corners(self, member: Member) -> list[Member]:
+        """`member` at each extreme of the settings that its backbone might refuse."""
+        keys = [key for key in self.drawn if key.startswith(("encoder.", "windows.size"))]
+        values = product(*(_extremes(self.drawn[key]) for key in keys))
+        return [member, *(override_member(member, dict(zip(keys, v, strict=True))) for v in values)]
+
+
+def holds(distribution: BaseDistribution, value: Any) -> bool:
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    low, high = _extremes(distribution)
+    return value is not None and low <= value <= high
+
+
+def load_space(source: str, member: Member) -> Space:
+    """Every bound and choice is validated as a setting of `member`."""
+    file = find_yaml("search space", source, SHIPPED)
+    drawn: dict[str, BaseDistribution] = {}
+    try:
+        for key, entry in read_yaml(file).items():
+            drawn[key] = _distribution(str(key), entry, member)
+    except UserError as error:
+        raise UserError(f"In {file}: {error}") from error
+    if not drawn:
+        raise UserError(f"{file} names no setting to search.")
+    if STRIDE not in drawn:
+        return Space(drawn, ())
+    strides = drawn.pop(STRIDE)
+    if not isinstance(strides, CategoricalDistribution):
+        raise UserError(f"In {file}: {STRIDE} takes a choice, because each trial scores them all.")
+    return Space(drawn, tuple(sorted({member.windows.stride, *_extremes(strides)})))
+
+
+def _distribution(key: str, entry: Any, member: Member) -> BaseDistribution:
+    if key not in MEMBER_KEYS:
+        raise unknown("setting of a member", key, MEMBER_KEYS)
+    if not (isinstance(entry, dict) and len(entry) == 1):
+        raise UserError(f"{key} must be like {{uniform: [low, high]}} or {{choice: [a, b]}}.")
+    [(kind, given)] = entry.items()
+    if kind not in KINDS:
+        raise unknown("kind of range", str(kind), KINDS)
+    if not (isinstance(given, list) and given):
+        raise UserError(f"{key}: {kind} takes a list.")
+    values = [setting_of(override_member(member, {key: value}), key) for value in given]
+    if kind == "choice":
+        return CategoricalDistribution(list(dict.fromkeys(values)))
+    types = {type(value) for value in values}
+    if len(values) != 2 or types not in ({int}, {float}) or values[0] >= values[1]:
+        raise UserError(f"{key}: {kind} takes two numbers, the lower first.")
+    if kind == "log" and values[0] <= 0:
+        raise UserError(f"{key}: a log range must start above 0.")
+    if kind == "integer" and types == {float}:
+        raise UserError(f"{key} is not a whole number. Use uniform or log.")
+    numbers: Any = IntDistribution if types == {int} else FloatDistribution
+    return numbers(*values, log=kind == "log")
+
+
+def _extremes(distribution: Any) -> list[Any]:
+    if isinstance(distribution, CategoricalDistribution):
+        return list(distribution.choices)
+    return [distribution.low, distribution.high]

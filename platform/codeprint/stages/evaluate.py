@@ -1,0 +1,66 @@
+"""Scores a file of predictions against the true labels, joined on id."""
+
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from codeprint.config import Data
+from codeprint.corpus.labels import Labels, are_ids, distinct
+from codeprint.corpus.sources import open_input
+from codeprint.corpus.splits import Rows, no_column, read_ids, read_labels, require_unique
+from codeprint.corpus.tables import schema_of
+from codeprint.errors import UserError
+from codeprint.evaluation.metrics import confusion, summarise
+from codeprint.storage import Location
+from codeprint.tracking import Run
+
+
+def evaluate(predictions: str, gold: str, data: Data = Data()) -> dict[str, Any]:
+    """`gold` is a file, or a corpus whose test split is meant."""
+    called_ids, called = _answers(predictions, replace(data, label_column=Data.label_column))
+    true_ids, true = _answers(gold, data)
+    for ids, others, problem in (
+        (true_ids, called_ids, f"{predictions} lacks"),
+        (called_ids, true_ids, f"{gold} lacks"),
+    ):
+        if len(absent := ids.filter(pc.invert(pc.is_in(ids, others)))):
+            raise UserError(f"{problem} {len(absent):,} of the other's ids, such as {absent[0]}.")
+    if are_ids(distinct(called)) != are_ids(distinct(true)) and not set(distinct(called)) & set(
+        distinct(true)
+    ):
+        raise UserError(
+            f"{predictions} has labels such as {called[0]}, and {gold} such as {true[0]}. "
+            "Both must use ids, or both names."
+        )
+    called = called.take(pc.index_in(true_ids, called_ids))
+    values = tuple(distinct(pa.concat_arrays([true, called])))
+    labels = Labels(values, values)
+    matrix = confusion(labels.classes_of(true, gold), labels.classes_of(called, ""), len(labels))
+    summary = summarise(matrix, values)
+    with Run("evaluate", f"evaluate {Location.of(predictions).name}") as run:
+        run.params({"predictions": Location.of(predictions), "rows": len(true)})
+        run.metrics(headline(summary))
+    return summary
+
+
+def headline(summary: dict[str, Any], prefix: str = "") -> dict[str, float]:
+    return {prefix + key: value for key, value in summary.items() if isinstance(value, float)}
+
+
+def _answers(source: str, data: Data) -> tuple[pa.Array, pa.Array]:
+    """Ids and labels, as text. A file needs no code."""
+    file = Location.of(source) if not source.startswith("semeval:") else None
+    if source != "demo" and file and file.exists() and not file.is_folder():
+        rows, schema = Rows((file,)), schema_of(file)
+        if (labels := read_labels(rows, schema, data)) is None:
+            raise no_column(rows, schema, "label")
+        if not len(labels):
+            raise UserError(f"{file} has no rows.")
+        _, ids = read_ids(rows, schema, data, len(labels))
+    else:
+        split = open_input(source, data, labelled=True)
+        ids, labels = split.ids, split.known_labels()
+    require_unique(ids, source)
+    return ids.cast(pa.string()), labels

@@ -1,0 +1,166 @@
+"""Runs one member's trials on Ray Tune. Each trial drives a Ray Train run."""
+
+import io
+import logging
+import time
+from contextlib import redirect_stdout
+from typing import Any
+
+from ray import tune
+from ray.tune.search import Searcher
+
+from codeprint.config import Recipe
+from codeprint.corpus.sources import Corpus
+from codeprint.layout import Layout
+from codeprint.model.store import is_model, open_model
+from codeprint.recipe import override_member, setting_of
+from codeprint.search.space import STRIDE, Space
+from codeprint.search.study import next_params
+from codeprint.search.trials import Trial, discard_beaten, read_trials
+from codeprint.stages.prepare import tokenised
+from codeprint.stages.watch import Watch
+from codeprint.stages.workers import SCRATCH, record_failure, run_job
+from codeprint.storage import Location
+from codeprint.tracking import Run
+from codeprint.training.job import Contest, History, Job
+
+log = logging.getLogger(__name__)
+DRIVER_BYTES = 16 << 20  # A trial must reserve something, and its CPUs belong to its workers.
+
+
+class Trials:
+    """Hands out unfinished trials first, then Optuna's suggestions, until a budget is spent."""
+
+    def __init__(
+        self, name: str, recipe: Recipe, corpus: Corpus, space: Space, folder: Location, run: Run
+    ) -> None:
+        self.name, self.recipe, self.corpus, self.space = name, recipe, corpus, space
+        self.folder, self.parent, self.watch = folder, run, Watch()
+        self.member, self.clock = recipe.members[name], folder / "seconds.json"
+        self.began = time.monotonic() - (self.clock.read_json() if self.clock.exists() else 0)
+        self.unfinished: list[Trial] = []
+
+    def run(self, layout: Layout) -> None:
+        with self.watch:
+            trials = read_trials(self.folder)
+            # If nothing worked, the cause may have been mended since.
+            all_failed = all(trial.history.outcome == "failed" for trial in trials)
+            for trial in trials:
+                if all_failed:
+                    History().write(trial.folder)
+                if all_failed or trial.history.outcome == "running":
+                    self.unfinished.append(trial)
+                else:
+                    self._follow(trial)
+                    self._report(trial.folder)
+            if self.unfinished or self._within_budget(len(trials)):
+                log.info("Searching for %s (%s)", self.name, layout)
+                _run_tune(self, layout)
+            for trial in read_trials(self.folder):
+                if is_model(trial.folder):
+                    with Run("trial", trial.name, trial.key, self.parent) as run:
+                        run.model(open_model(trial.folder))
+
+    def next_job(self) -> Job | None:
+        trial = self.unfinished.pop(0) if self.unfinished else self._new_trial()
+        if trial is None:
+            return None
+        self._follow(trial)
+        search, member = self.recipe.search, override_member(self.member, trial.params)
+        shorter = {"sampling.share": member.sampling.share * search.share}
+        if search.epochs and "train.epochs" not in trial.params:
+            shorter["train.epochs"] = search.epochs
+        settings, data = override_member(member, shorter), tokenised(member, self.corpus)
+        # Every stride from the window's size up gives the same windows.
+        strides = self.space.strides or (member.windows.stride,)
+        longest = min((s for s in strides if s >= member.windows.size), default=max(strides))
+        strides = tuple(s for s in strides if s <= longest or s == member.windows.stride)
+        # The recipe's own settings always run to the end, to show what the search gained.
+        contest = Contest(search, strides, can_lose=trial.number > 0)
+        resources = self.recipe.resources
+        return Job(self.name, trial.key, trial.folder, settings, data, resources, contest)
+
+    def ended(self, job: Job, failure: str) -> None:
+        if failure:
+            record_failure(job, failure)
+        self.clock.write_json(time.monotonic() - self.began)
+        self._report(job.folder)
+        discard_beaten(read_trials(self.folder))
+
+    def _new_trial(self) -> Trial | None:
+        trials = read_trials(self.folder)
+        if not trials:
+            own = {key: setting_of(self.member, key) for key in self.space.drawn}
+            return Trial.create(self.folder, 0, own)
+        if not self._within_budget(len(trials)):
+            return None
+        params = next_params(self.space, trials, self.recipe.search.seed)
+        return None if params is None else Trial.create(self.folder, trials[-1].number + 1, params)
+
+    def _within_budget(self, trials: int) -> bool:
+        search, seconds = self.recipe.search, time.monotonic() - self.began
+        out_of_time = trials and search.minutes and seconds >= 60 * search.minutes
+        return trials < search.trials and not out_of_time
+
+    def _follow(self, trial: Trial) -> None:
+        run = Run("trial", trial.name, trial.key, self.parent)
+        run.params(trial.params)
+        self.watch.follow(trial.folder, f"trial {trial.name}", run)
+
+    def _report(self, folder: Location) -> None:
+        run, history = self.watch.finish(folder), History.read(folder)
+        if history.outcome == "complete":
+            run.params({STRIDE: history.stride})
+
+
+class Source(Searcher):
+    """Lets Tune draw on `Trials`."""
+
+    def __init__(self, trials: Trials, layout: Layout) -> None:
+        super().__init__("ended", "max")
+        self.trials, self.layout = trials, layout
+        self.running: dict[str, Job] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        if (job := self.trials.next_job()) is None:
+            return Searcher.FINISHED
+        self.running[trial_id] = job
+        return {"job": job, "layout": self.layout}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        died = "The trial's driver died. See Ray's logs."
+        self.trials.ended(self.running.pop(trial_id), died if error else result["failure"])
+
+    def save(self, checkpoint_path: str) -> None:
+        """Tune's snapshots are never restored: the trials' folders hold the whole state."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def _run_tune(trials: Trials, layout: Layout) -> None:
+    scratch = trials.folder / SCRATCH
+    scratch.remove()
+    tuner = tune.Tuner(
+        tune.with_resources(_trial, {"cpu": 0, "memory": DRIVER_BYTES}),
+        tune_config=tune.TuneConfig(
+            search_alg=Source(trials, layout),
+            num_samples=-1,
+            max_concurrent_trials=layout.parallel,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=SCRATCH,
+            storage_path=trials.folder.path,
+            storage_filesystem=trials.folder.system,
+            verbose=0,
+        ),
+    )
+    with redirect_stdout(io.StringIO()):  # Tune prints a banner even when it is not verbose.
+        tuner.fit()
+    scratch.remove()
+
+
+def _trial(config: dict[str, Any]) -> dict[str, Any]:
+    return {"ended": 1, "failure": run_job(config["job"], config["layout"])}
