@@ -49,7 +49,8 @@ def lay_out(capacity: Capacity, resources: Resources, runs: int, batch: int = 0)
         # A few runs share the cores rather than leave one to finish alone.
         fitting = runs if runs < MAX_CPU_RUNS else max(1, min(cpus // workers, MAX_CPU_RUNS))
         parallel = min(resources.parallel or fitting, runs)
-    share = min(cpus / (parallel * workers), max(capacity.node_cpus))
+    # A GPU's worker takes no more than its part, so that the node's other GPUs stay usable.
+    share = min(cpus / (gpus or parallel * workers), max(capacity.node_cpus))
     # Ray takes whole CPUs or a part of one.
     share = math.floor(share) if share >= 1 else math.floor(share * 100) / 100
     return Layout(parallel, workers, gpus > 0, share)

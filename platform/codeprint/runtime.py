@@ -122,6 +122,7 @@ def _start_embedded(logs: Path) -> None:
             num_cpus=_local_cpus(),
             include_dashboard=False,
             runtime_env=workers,
+            log_to_driver=False,  # Workers' logs are kept at the end.
             configure_logging=False,
             _temp_dir=str(scratch),
         )
@@ -138,12 +139,12 @@ def _log_to(file: Path) -> None:
     handler = logging.FileHandler(file, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))
     _session.callback(handler.close)
-    for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+    for name in ("ray.data", "ray.train", "ray.tune", "ray.air", "ray._private", "ray.util"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
 
     def to_log(data: Mapping[str, Any], **_: object) -> None:
-        logging.getLogger("ray").warning("(%s) %s", data.get("pid"), "\n".join(data["lines"]))
+        worker.logger.warning("(%s) %s", data.get("pid"), "\n".join(data["lines"]))
 
     # Ray has no setting that keeps its daemons' warnings off standard output.
     worker.print_to_stdstream = to_log  # type: ignore[assignment]

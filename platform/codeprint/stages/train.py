@@ -12,7 +12,7 @@ from codeprint.model.store import SavedMember, open_member, open_model
 from codeprint.stages.folders import check_claim, claim, facts_of, output_folder
 from codeprint.stages.prepare import check_members, describe, tokenised
 from codeprint.stages.watch import Watch
-from codeprint.stages.workers import record_failure, run_job
+from codeprint.stages.workers import cause_of, release, run_job
 from codeprint.storage import Location
 from codeprint.tracking import Run, flush
 from codeprint.training.job import History, Job
@@ -65,7 +65,7 @@ def _run_all(jobs: list[Job], layout: Layout, watch: Watch) -> None:
     import ray
 
     log.info("Training %s (%s)", ", ".join(job.name for job in jobs), layout)
-    launch, waiting, running = ray.remote(num_cpus=0)(run_job), jobs[::-1], {}
+    launch, waiting, running = ray.remote(num_cpus=0, max_retries=0)(run_job), jobs[::-1], {}
     try:
         while waiting or running:
             while waiting and len(running) < layout.parallel:
@@ -73,12 +73,15 @@ def _run_all(jobs: list[Job], layout: Layout, watch: Watch) -> None:
                 running[launch.remote(job, layout)] = job
             [done], _ = ray.wait(list(running))
             job = running.pop(done)
-            if reason := ray.get(done):
-                record_failure(job, reason)
+            try:
+                release(job, ray.get(done))
+            except ray.exceptions.RayError as error:
+                release(job, cause_of(error))
             _publish(watch, job.folder)
     finally:
-        for unfinished in running:
+        for unfinished, job in running.items():
             ray.cancel(unfinished, force=True)
+            release(job, "")
 
 
 def _publish(watch: Watch, folder: Location) -> None:

@@ -19,7 +19,7 @@ from codeprint.search.study import next_params
 from codeprint.search.trials import Trial, discard_beaten, read_trials
 from codeprint.stages.prepare import tokenised
 from codeprint.stages.watch import Watch
-from codeprint.stages.workers import SCRATCH, record_failure, run_job
+from codeprint.stages.workers import SCRATCH, release, run_job
 from codeprint.storage import Location
 from codeprint.tracking import Run
 from codeprint.training.job import Contest, History, Job
@@ -81,8 +81,7 @@ class Trials:
         return Job(self.name, trial.key, trial.folder, settings, data, resources, contest)
 
     def ended(self, job: Job, failure: str) -> None:
-        if failure:
-            record_failure(job, failure)
+        release(job, failure)
         self.clock.write_json(time.monotonic() - self.began)
         self._report(job.folder)
         discard_beaten(read_trials(self.folder))

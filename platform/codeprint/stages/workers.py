@@ -6,7 +6,7 @@ from typing import Any
 from codeprint.layout import Layout
 from codeprint.training.job import History, Job
 
-SCRATCH = "ray"
+SCRATCH, GROUP = "ray", "placement-group"
 
 
 def run_job(job: Job, layout: Layout) -> str:
@@ -14,10 +14,16 @@ def run_job(job: Job, layout: Layout) -> str:
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
 
+    class Trainer(TorchTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            # The cleaner is one more process a run, and needs a dashboard. `release` does its job.
+            callbacks = super()._create_default_callbacks()
+            return [c for c in callbacks if type(c).__name__ != "PlacementGroupCleanerCallback"]
+
     needs = {"CPU": layout.cpus} | ({"GPU": 1} if layout.gpu else {})
-    trainer = TorchTrainer(
+    trainer = Trainer(
         _work,
-        train_loop_config={"job": job, "threads": layout.threads, "gpu": layout.gpu},
+        train_loop_config={"job": job, "layout": layout},
         scaling_config=ScalingConfig(
             num_workers=layout.workers, use_gpu=layout.gpu, resources_per_worker=needs
         ),
@@ -32,9 +38,22 @@ def run_job(job: Job, layout: Layout) -> str:
         trainer.fit()
     except TrainingFailedError as error:
         return cause_of(error)
-    finally:
-        (job.folder / SCRATCH).remove()
     return ""
+
+
+def release(job: Job, failure: str) -> None:
+    """After `run_job`, however it ended: free the workers' resources, and record a failure."""
+    from ray import PlacementGroupID
+    from ray.util.placement_group import PlacementGroup, remove_placement_group
+
+    note = job.folder / SCRATCH / GROUP
+    if note.exists():
+        remove_placement_group(PlacementGroup(PlacementGroupID.from_hex(note.read_text())))
+    (job.folder / SCRATCH).remove()
+    history = History.read(job.folder)
+    if failure and history.outcome != "complete":
+        history.outcome, history.reason = "failed", failure
+        history.write(job.folder)
 
 
 def cause_of(error: BaseException) -> str:
@@ -45,17 +64,17 @@ def cause_of(error: BaseException) -> str:
     return (telling or lines or [repr(error)])[-1].strip()[:500]
 
 
-def record_failure(job: Job, reason: str) -> None:
-    history = History.read(job.folder)
-    history.outcome, history.reason = "failed", reason
-    history.write(job.folder)
-
-
 def _work(config: Mapping[str, Any]) -> None:
+    from ray.util import get_current_placement_group
+
+    job, layout = config["job"], config["layout"]
+    if group := get_current_placement_group():
+        (job.folder / SCRATCH / GROUP).write_text(group.id.hex())
+
     import torch
 
     from codeprint.stages.streams import step_stream
     from codeprint.training.loop import fit
 
-    torch.set_num_threads(config["threads"])
-    fit(config["job"], step_stream, gpu=config["gpu"])
+    torch.set_num_threads(layout.threads)
+    fit(job, step_stream, gpu=layout.gpu)

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModel, T5EncoderModel
+
+from codeprint.config import Encoder
+from codeprint.corpus.tokens import Frame
+from codeprint.model.backbones import load_encoder
+from codeprint.model.classifier import Classifier
+from codeprint.model.hardware import Hardware
+from codeprint.model.packing import micro_batches, pack, worker_share
+
+FRAME = Frame((0,), (2,))
+PACKED = ["roberta", "bert", "modernbert"]
+needs_flash = pytest.mark.skipif(
+    not Hardware.detect("mixed").has_flash_attention, reason="needs a GPU with flash attention"
+)
+
+
+def compare(name, pooling, hardware, lengths=(40, 3, 0, 17, 40, 90), stock_class=AutoModel):
+    """The model, and its largest errors in logits and gradients beside the stock padded model's,
+    each relative to the largest stock value."""
+    rng, device = np.random.default_rng(0), hardware.device
+    windows = [rng.integers(5, 300, length).astype(np.int32) for length in lengths]
+    ours = Classifier(load_encoder(Encoder(name)), FRAME, pooling, 3, hardware).eval()
+    logits = ours(pack(windows, FRAME, device))
+
+    stock = stock_class.from_pretrained(name, attn_implementation="eager", dtype=torch.float32)
+    rows = [torch.tensor([0, *window, 2], device=device) for window in windows]
+    ids = pad_sequence(rows, batch_first=True, padding_value=stock.config.pad_token_id)
+    mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+    out = stock.to(device)(input_ids=ids, attention_mask=mask)
+    hidden = out.last_hidden_state
+    pooled = {
+        "first": lambda: hidden[:, 0],
+        "last": lambda: hidden[range(len(rows)), mask.sum(1) - 1],
+        "mean": lambda: (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True),
+        "builtin": lambda: out.pooler_output,
+    }[pooling]()
+    expected = ours.head(pooled)
+
+    direction = torch.tensor(rng.normal(size=expected.shape), device=device)
+    (logits * direction).sum().backward()
+    (expected * direction).sum().backward()
+    pairs = [(p.grad, stock.get_parameter(n).grad) for n, p in ours.encoder.named_parameters()]
+    largest = max(theirs.abs().max() for _, theirs in pairs)
+    gradient_error = max((mine - theirs).abs().max() for mine, theirs in pairs) / largest
+    return ours, ((logits - expected).abs().max() / expected.abs().max()).item(), gradient_error
+
+
+@pytest.mark.parametrize("architecture", PACKED)
+@pytest.mark.parametrize("pooling", ["first", "mean", "last"])
+def test_packed_logits_and_gradients_equal_the_stock_models(backbones, architecture, pooling):
+    model, *errors = compare(backbones[architecture], pooling, Hardware.detect("fp32", gpu=False))
+    assert model.packs
+    assert max(errors) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+def test_builtin_pooling_is_the_stock_pooler(backbones, architecture):
+    _, *errors = compare(backbones[architecture], "builtin", Hardware.detect("fp32", gpu=False))
+    assert max(errors) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", PACKED)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_flash)])
+def test_bf16_stays_close_to_the_stock_model(backbones, architecture, device):
+    hardware = Hardware(torch.device(device), torch.bfloat16, 4096)
+    model, *errors = compare(backbones[architecture], "first", hardware)
+    assert model.packs
+    assert max(errors) < 0.04
+
+
+def test_a_pretrained_modernbert_keeps_its_local_window():
+    name = "ibm-granite/granite-embedding-small-english-r2"
+    _, *errors = compare(name, "mean", Hardware.detect("fp32", gpu=False), lengths=(200, 64, 5))
+    assert max(errors) < 1e-3
+
+
+@pytest.mark.parametrize("pooling", ["mean", "last"])
+def test_t5_runs_padded_and_equals_its_stock_encoder(backbones, pooling):
+    hardware = Hardware.detect("fp32", gpu=False)
+    model, *errors = compare(backbones["t5"], pooling, hardware, stock_class=T5EncoderModel)
+    assert not model.packs
+    assert max(errors) < 1e-4
+
+
+@needs_flash
+def test_attention_dropout_trains_padded_and_scores_packed_on_a_gpu(backbones):
+    encoder = load_encoder(Encoder(backbones["bert"], attention_dropout=0.1))
+    model = Classifier(encoder, FRAME, "mean", 2, Hardware.detect("mixed"))
+    assert not model.train().packs
+    assert model.eval().packs
+
+
+@given(st.lists(st.integers(1, 100), max_size=40), st.integers(1, 300), st.booleans())
+def test_micro_batches_hold_each_sequence_once_within_the_budget(lengths, budget, padded):
+    groups = list(micro_batches(lengths, budget, padded=padded))
+    assert sorted(i for group in groups for i in group) == list(range(len(lengths)))
+    for group in groups:
+        sizes = [lengths[i] for i in group]
+        assert (max(sizes) * len(sizes) if padded else sum(sizes)) <= budget or len(group) == 1
+
+
+@given(st.lists(st.integers(0, 100), min_size=1, max_size=40), st.integers(1, 9))
+def test_workers_split_a_step_evenly_by_tokens(lengths, workers):
+    shares = [worker_share(lengths, rank, workers) for rank in range(workers)]
+    assert sorted(i for share in shares for i in share) == list(range(len(lengths)))
+    loads = [sum(lengths[i] + 1 for i in share) for share in shares]
+    assert max(loads) - min(loads) <= max(lengths) + 1

@@ -1,0 +1,59 @@
+"""Against a real MLflow server on loopback."""
+
+import os
+import subprocess
+import sys
+import time
+
+import kit
+from codeprint import tracking
+from codeprint.outbox import Outbox
+from codeprint.storage import Location
+
+
+def test_nothing_is_lost_or_held_up_while_the_server_is_away(tmp_path, monkeypatch):
+    port = kit.free_port()
+    server = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
+    env = os.environ | tracking.QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    options = {"env": env, "cwd": tmp_path, "stderr": subprocess.DEVNULL}
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    (tmp_path / "note.txt").write_text("kept")
+
+    with kit.started(server, **options):
+        kit.wait_for(lambda: kit.answers(port, "/health"))
+        parent = tracking.Run("tune", "search")
+        parent.curves([{"step": 1, "time": time.time(), "loss": 0.9}])
+        tracking.flush()
+
+    parent.curves([{"step": 2, "time": time.time(), "loss": 0.8}])
+    with tracking.Run("trial", "000", parent=parent) as trial:
+        trial.params({"loss": {"smoothing": 0.1}})
+        trial.artifact(Location.of(tmp_path / "note.txt"))
+    parent.end("FINISHED")
+    assert not tracking.store().outbox.flush(patience=1)
+
+    with kit.started(server, **options):
+        assert tracking.store().outbox.flush(patience=120)
+        client, [top] = tracking.store().client, kit.mlflow_runs(stage="tune")
+        [child] = kit.children_of(top, "trial")
+        assert [p.value for p in client.get_metric_history(top.info.run_id, "loss")] == [0.9, 0.8]
+        assert (top.info.status, child.info.status) == ("FINISHED", "FINISHED")
+        assert child.data.params == {"loss.smoothing": "0.1"}
+        assert [file.path for file in client.list_artifacts(child.info.run_id)] == ["note.txt"]
+
+
+def test_a_record_that_is_refused_does_not_block_the_rest(caplog):
+    outbox, sent = Outbox("The server", ping=lambda: None, pause=0), []
+    outbox.put(lambda: 1 / 0)
+    outbox.put(lambda: sent.append("next"))
+    assert outbox.flush(patience=0)
+    assert sent == ["next"]
+    assert "refused a record" in caplog.text
+
+
+def test_the_ui_serves_the_embedded_store():
+    with tracking.Run("train", "shown in the UI") as run:
+        pass
+    port = kit.free_port()
+    with kit.started(kit.command("ui", "--port", port), stderr=subprocess.DEVNULL):
+        kit.wait_for(lambda: kit.answers(port, f"/api/2.0/mlflow/runs/get?run_id={run.id}"), 60)
