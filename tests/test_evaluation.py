@@ -6,8 +6,8 @@ from sklearn import metrics
 
 import kit
 from codeprint.errors import UserError
-from codeprint.evaluation.metrics import confusion, macro_f1, macro_f1_interval, summarise
 from codeprint.inference.voting import contenders, vote
+from codeprint.metrics import confusion, macro_f1, macro_f1_interval, summarise
 from codeprint.stages.evaluate import evaluate
 
 

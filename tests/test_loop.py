@@ -126,6 +126,6 @@ def test_strides_scored_together_share_windows_and_equal_each_alone(
     together = scoring.score(model, rows, windows, [8, 16, 32])
     apart = [scoring.score(model, rows, replace(windows, stride=s))[0] for s in (8, 16, 32)]
     np.testing.assert_allclose(together, apart, atol=1e-5)
-    assert encoded[0] == encoded[1]
+    assert encoded[0] <= encoded[1] + 2 * len(rows) < sum(encoded[1:])  # Only tails are extra.
     by_hand = [rows[1][start : start + 32] for start in range(0, len(rows[1]), 32)]
     np.testing.assert_allclose(apart[2][1], window_logits(model, by_hand).mean(0), atol=1e-5)

@@ -107,7 +107,7 @@ def _resolve(
     overrides = flatten(overrides)
     kept = _as_list(overrides.pop("members", names))
     own_keys = [f"members.{name}.{key}" for name in names for key in MEMBER_KEYS]
-    flat = {}
+    flat: dict[str, Any] = {}
     for layer in [*layers, overrides]:
         for key in sorted(layer, key=own_keys.__contains__):
             if key in MEMBER_KEYS:

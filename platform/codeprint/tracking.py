@@ -85,7 +85,7 @@ class Run:
 
     def __init__(self, stage: str, name: str, key: str = "", parent: "Run | None" = None) -> None:
         self.stage, self.name, self.parent, self.store = stage, name, parent, store()
-        self.key = key or (f"{parent.key}/{stage}" if parent else uuid.uuid4().hex)
+        self.key: str = key or (f"{parent.key}/{stage}" if parent else uuid.uuid4().hex)
         self.started = _milliseconds(time.time())
         self.active = 0  # When it last had something new to log.
         self._send(lambda client, run: client.update_run(run, status="RUNNING"))

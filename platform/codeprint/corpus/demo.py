@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 MACHINE_ROWS = Path(__file__).with_name("demo.jsonl")
 HUMANS_PER_MACHINE = 2
 MIN_LINES = 4
@@ -56,13 +58,19 @@ def library_functions(*, prompts: bool) -> list[Function]:
 
 
 def demo_rows() -> list[dict[str, str]]:
-    """Every row. Human rows match the machine rows' lengths, so the sampling limit is no clue."""
+    """Every row. The sampling limit and the prompts skew the lengths of the machine rows and of
+    their `def` lines, so human rows are chosen to match in both."""
     machine = [json.loads(line) for line in MACHINE_ROWS.read_text(encoding="utf-8").splitlines()]
     pool = [function.code for function in library_functions(prompts=False)]
-    random.Random(0).shuffle(pool)
+    shapes = np.array([_shape(code) for code in pool])
     rows = [(row["code"], row["label"]) for row in machine]
     for row in machine * HUMANS_PER_MACHINE:
-        gaps = [abs(len(code) - len(row["code"])) for code in pool]
-        rows.append((pool.pop(gaps.index(min(gaps))), "human"))
+        nearest = np.abs(shapes - _shape(row["code"])).sum(1).argmin()
+        shapes[nearest] = np.inf
+        rows.append((pool[nearest], "human"))
     random.Random(0).shuffle(rows)
     return [{"id": str(i), "code": code, "label": label} for i, (code, label) in enumerate(rows)]
+
+
+def _shape(code: str) -> np.ndarray:
+    return np.log([len(code), code.index("\n")])

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -78,7 +79,8 @@ def _locate(source: str) -> Location:
 
 
 def _demo_file() -> Location:
-    key = hashlib.sha256(demo.MACHINE_ROWS.read_bytes() + sys.version.encode()).hexdigest()[:12]
+    makings = demo.MACHINE_ROWS.read_bytes() + Path(demo.__file__).read_bytes()
+    key = hashlib.sha256(makings + sys.version.encode()).hexdigest()[:12]
     file = runs_root() / "cache" / f"demo-{key}.jsonl"
     if not file.exists():
         file.write_text("".join(json.dumps(row) + "\n" for row in demo.demo_rows()))

@@ -64,10 +64,11 @@ def read_table(file: Location, columns: Sequence[str]) -> Iterator[pa.Table]:
 
 
 def _csv_reader(file: Location, stream: pa.NativeFile, columns: list[str]) -> Any:
+    delimiter = "\t" if format_of(file) == "tsv" else ","
     return csv.open_csv(
         stream,
-        csv.ReadOptions(block_size=CSV_BLOCK_BYTES),
-        csv.ParseOptions("\t" if format_of(file) == "tsv" else ",", newlines_in_values=True),
+        csv.ReadOptions(block_size=CSV_BLOCK_BYTES, use_threads=False),
+        csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
         csv.ConvertOptions(default_column_type=pa.string(), include_columns=columns),
     )
 

@@ -1,1 +1,1 @@
-"""Scores and the report."""
+"""The report: what it finds, and its page."""

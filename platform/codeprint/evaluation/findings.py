@@ -13,9 +13,9 @@ from codeprint.corpus.sampling import Ints
 from codeprint.corpus.sources import Corpus
 from codeprint.corpus.splits import Split, find_column
 from codeprint.errors import unknown
-from codeprint.evaluation.metrics import Floats, confusion, macro_f1, summarise
 from codeprint.evaluation.slices import Slice, column_slices, length_slices
 from codeprint.inference.voting import contenders, mean_probabilities
+from codeprint.metrics import Floats, confusion, macro_f1, summarise
 from codeprint.model.store import Logits
 
 BASELINE = "majority class"

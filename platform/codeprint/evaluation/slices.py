@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from codeprint.corpus.sampling import Ints
 from codeprint.corpus.splits import Split, find_column
-from codeprint.evaluation.metrics import confusion, macro_f1
+from codeprint.metrics import confusion, macro_f1
 
 LENGTH_EDGES = (0, 250, 500, 1000, 2000, 4000)
 MOST_VALUES = 40

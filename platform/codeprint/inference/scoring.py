@@ -29,7 +29,8 @@ def score(
             counts.append(len(starts))
     logits = window_logits(model, [rows[row][start : start + body] for row, start in slots])
     sums = np.add.reduceat(logits[used], np.cumsum([0, *counts[:-1]]))
-    return (sums / np.array(counts, np.float32)[:, None]).reshape(len(strides), len(rows), -1)
+    means = (sums / np.array(counts)[:, None]).astype(np.float32)
+    return means.reshape(len(strides), len(rows), -1)
 
 
 @torch.no_grad()  # Unlike inference mode, this lets autocast keep its cast weights.

@@ -117,7 +117,7 @@ def _tokenizer(name: str) -> tuple[str, Frame]:
         )
     if not hasattr(loaded, "backend_tokenizer"):
         raise UserError(f"{name} has no fast tokenizer (tokenizer.json).")
-    tokenizer = loaded.backend_tokenizer
+    tokenizer: Any = loaded.backend_tokenizer
     probe = tokenizer.encode("a")
     code = [i for i, special in enumerate(probe.special_tokens_mask) if not special]
     if not code or probe.ids[code[0]] == loaded.unk_token_id:

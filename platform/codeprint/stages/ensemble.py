@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from codeprint.config import Resources
 from codeprint.corpus.sources import Corpus
 from codeprint.errors import UserError
-from codeprint.evaluation.metrics import confusion, macro_f1
 from codeprint.inference.voting import contenders
+from codeprint.metrics import confusion, macro_f1
 from codeprint.model.store import Logits, SavedMember, SavedModel, copy_model, is_model, open_model
 from codeprint.stages.folders import claim, digest
 from codeprint.stages.predict import member_logits, predictions

@@ -12,7 +12,7 @@ from codeprint.corpus.sources import open_input
 from codeprint.corpus.splits import Rows, no_column, read_ids, read_labels, require_unique
 from codeprint.corpus.tables import schema_of
 from codeprint.errors import UserError
-from codeprint.evaluation.metrics import confusion, summarise
+from codeprint.metrics import confusion, summarise
 from codeprint.storage import Location
 from codeprint.tracking import Run
 

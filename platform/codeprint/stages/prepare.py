@@ -11,7 +11,7 @@ import pyarrow as pa
 from codeprint import runtime
 from codeprint.config import Member, Recipe
 from codeprint.corpus.cache import TokenCache
-from codeprint.corpus.sampling import SHARD_ROWS
+from codeprint.corpus.sampling import SHARD_ROWS, Ints
 from codeprint.corpus.sources import Corpus
 from codeprint.corpus.splits import Split
 from codeprint.corpus.tokens import CodeTokenizer
@@ -50,28 +50,30 @@ def tokenised(member: Member, corpus: Corpus) -> Prepared:
     """`corpus` as `member` sees it, from the cache if it is there."""
     from codeprint.model.backbones import inspect_backbone
 
-    backbone, caches = inspect_backbone(member), []
-    for name, split in (("train", corpus.train), ("validation", corpus.validation)):
+    backbone = inspect_backbone(member)
+
+    def cached(name: str, split: Split, order: Ints) -> TokenCache:
         content = f"{name} {split.digest} {corpus.labels.values}"
         cache = TokenCache.under(runs_root() / "cache", content, backbone.tokenizer)
         if not cache.is_complete():
             runtime.start()
-            log.info(
-                "Tokenising %s %s rows for %s", f"{len(split):,}", name, member.encoder.backbone
-            )
-            # Training rows are shuffled once, so that any few shards are a fair sample.
-            rows = np.arange(len(split))
-            order = np.random.default_rng(0).permutation(rows) if name == "train" else rows
+            log.info(f"Tokenising {len(split):,} {name} rows for {member.encoder.backbone}")
             _write_shards(split, np.argsort(order), backbone.tokenizer, cache)
             cache.complete(corpus.classes(split)[order])
-        caches.append(cache)
+        return cache
+
+    # Training rows are shuffled once, so that any few shards are a fair sample.
+    train = cached("train", corpus.train, np.random.default_rng(0).permutation(len(corpus.train)))
+    validation = cached("validation", corpus.validation, np.arange(len(corpus.validation)))
     versions = {name: version(name) for name in ("torch", "transformers")}
     provenance = {"data": corpus.fingerprint, "versions": versions}
-    return Prepared(corpus.labels, backbone.tokenizer, backbone.frame, *caches, provenance)  # type: ignore[call-arg]
+    return Prepared(
+        corpus.labels, backbone.tokenizer, backbone.frame, train, validation, provenance
+    )
 
 
 def _write_shards(
-    split: Split, positions: np.ndarray, tokenizer: CodeTokenizer, cache: TokenCache
+    split: Split, positions: Ints, tokenizer: CodeTokenizer, cache: TokenCache
 ) -> None:
     import ray
 

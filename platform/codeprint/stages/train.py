@@ -65,7 +65,8 @@ def _run_all(jobs: list[Job], layout: Layout, watch: Watch) -> None:
     import ray
 
     log.info("Training %s (%s)", ", ".join(job.name for job in jobs), layout)
-    launch, waiting, running = ray.remote(num_cpus=0, max_retries=0)(run_job), jobs[::-1], {}
+    launch, waiting = ray.remote(num_cpus=0, max_retries=0)(run_job), jobs[::-1]
+    running: dict[ray.ObjectRef[str], Job] = {}
     try:
         while waiting or running:
             while waiting and len(running) < layout.parallel:

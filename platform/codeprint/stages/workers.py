@@ -17,7 +17,7 @@ def run_job(job: Job, layout: Layout) -> str:
     class Trainer(TorchTrainer):
         def _create_default_callbacks(self) -> list[Any]:
             # The cleaner is one more process a run, and needs a dashboard. `release` does its job.
-            callbacks = super()._create_default_callbacks()
+            callbacks = super()._create_default_callbacks()  # type: ignore[misc]
             return [c for c in callbacks if type(c).__name__ != "PlacementGroupCleanerCallback"]
 
     needs = {"CPU": layout.cpus} | ({"GPU": 1} if layout.gpu else {})

@@ -26,7 +26,7 @@ class Learner:
         self.weights = class_weights(counts, settings.loss.weight_exponent)
         self.device_weights = to_device(self.weights, device)
         self.parameters = list(model.parameters())
-        groups = [  # Biases and norms don't decay.
+        groups: list[dict[str, Any]] = [  # Biases and norms don't decay.
             {"params": [p for p in self.parameters if p.ndim > 1]},
             {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]

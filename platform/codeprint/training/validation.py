@@ -7,8 +7,8 @@ import numpy as np
 
 from codeprint.config import Windows
 from codeprint.corpus.sampling import Ints, check_rows
-from codeprint.evaluation.metrics import Floats, confusion, macro_f1
 from codeprint.inference.scoring import score
+from codeprint.metrics import Floats, confusion, macro_f1
 from codeprint.model.classifier import Classifier
 from codeprint.model.store import Logits
 from codeprint.training import team

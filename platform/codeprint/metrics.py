@@ -38,7 +38,9 @@ def macro_f1_interval(matrix: Floats) -> tuple[float, float]:
     """The 95% bootstrap interval. Resampling rows is a multinomial draw over the cells."""
     rows = int(matrix.sum())
     draws = np.random.default_rng(0).multinomial(rows, matrix.ravel() / rows, RESAMPLES)
-    low, high = np.quantile(macro_f1(draws.reshape(-1, *matrix.shape) * 1.0), [0.025, 0.975])
+    low, high = np.quantile(
+        macro_f1(draws.reshape(-1, *matrix.shape).astype(float)), [0.025, 0.975]
+    )
     return float(low), float(high)
 
 
@@ -55,6 +57,6 @@ def summarise(matrix: Floats, names: Sequence[str]) -> dict[str, Any]:
         "classes": {
             names[i]: {name: float(values[i]) for name, values in scores.items()}
             | {"rows": int(true[i])}
-            for i in np.flatnonzero(occurs)
+            for i in np.flatnonzero(occurs).tolist()
         },
     }
