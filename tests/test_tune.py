@@ -149,6 +149,7 @@ def test_a_search_resumes_after_ctrl_c_and_a_kill_and_contacts_nobody(tmp_path, 
         ports = [c for p in daemons for c in p.net_connections() if c.status == "LISTEN"]
         assert ports
         assert all(ip_address(c.laddr.ip.removeprefix("::ffff:")).is_loopback for c in ports)
+        assert "Another command is working" in kit.run_command(*arguments, env=env).stderr
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) == 130
         kit.wait_for(lambda: gone(family), 20)
@@ -159,10 +160,12 @@ def test_a_search_resumes_after_ctrl_c_and_a_kill_and_contacts_nobody(tmp_path, 
     with kit.started(kit.command(*arguments), **quiet) as process:
         family = family_after(process, 3)
         process.kill()
-        kit.wait_for(lambda: gone(family), 30)
+        workers = [p for p in family if p.is_running() and "RayTrainWo" in p.name()]
+        kit.wait_for(lambda: gone(workers), 20)
     before = read_trials(case.folder)
 
     last = kit.run_command(*arguments, env=env)
+    kit.wait_for(lambda: gone(family), 90)
     after = read_trials(case.folder)
     assert last.returncode == 0, last.stderr
     assert "ray" not in last.stdout.lower()

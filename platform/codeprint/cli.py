@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -202,12 +203,15 @@ def _corpus(source: str, recipe: "Recipe") -> "Corpus":
     return open_corpus(source, recipe.data)
 
 
+class Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(time.strftime("%H:%M:%S"), record.getMessage(), file=sys.stderr)
+
+
 def main(command: str | None = None) -> None:
     """`command` is given by the scripts in `jobs/`."""
-    progress = logging.StreamHandler(sys.stderr)
-    progress.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     logger = logging.getLogger("codeprint")
-    logger.handlers, logger.propagate = [progress], False
+    logger.handlers, logger.propagate = [Progress()], False
     logger.setLevel(logging.INFO)
     try:
         app([*filter(None, [command]), *sys.argv[1:]], prog_name="codeprint")

@@ -12,12 +12,14 @@ import site
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
 from codeprint.config import Resources
+from codeprint.environment import environment
 from codeprint.errors import UserError
 from codeprint.layout import Capacity, Layout, lay_out
 from codeprint.storage import local_root
@@ -37,10 +39,12 @@ EVERYWHERE = {
 }
 # A private Ray listens on loopback and reports to nobody.
 EMBEDDED = {
+    "CODEPRINT_PRIVATE_RAY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else it learns its address by a route to 8.8.8.8.
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "10",  # How long workers outlive a killed command.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
 }
@@ -52,6 +56,11 @@ def is_embedded() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") == "local"
 
 
+def in_private_ray() -> bool:
+    """For workers, which inherit the environment that `start` made."""
+    return "CODEPRINT_PRIVATE_RAY" in os.environ
+
+
 def start() -> None:
     """Make sure that Ray is running. It stays up until `stop` or the end of the process."""
     if _is_running():
@@ -59,17 +68,19 @@ def start() -> None:
     logs = local_root() / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     logs.mkdir(parents=True, exist_ok=True)
     log.info("%s Ray (logs: %s)", "Starting" if is_embedded() else "Joining", os.path.relpath(logs))
-    _session.enter_context(_environment(EVERYWHERE | (EMBEDDED if is_embedded() else {})))
+    _session.enter_context(environment(EVERYWHERE | (EMBEDDED if is_embedded() else {})))
     import ray
     import ray.data
     import ray.tune
 
     _log_to(logs / "driver.log")
+    if sys.stderr is sys.__stderr__:  # Not in a notebook.
+        _session.enter_context(_native_errors_to(logs / "driver.log"))
     if is_embedded():
         _start_embedded(logs)
     else:
         settings = {"env_vars": EVERYWHERE, "py_modules": [str(PACKAGE)]}
-        with _environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+        with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
             ray.init(runtime_env=settings, configure_logging=False)
     _session.callback(ray.shutdown)
     atexit.register(stop)
@@ -111,12 +122,12 @@ def _start_embedded(logs: Path) -> None:
     _session.callback(_keep_logs, scratch / "session_latest" / "logs", logs)
     paths = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     private = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PYTHONPATH": os.pathsep.join(paths)}
-    _session.enter_context(_environment(private))
+    _session.enter_context(environment(private))
     # Ray's daemons ask cloud metadata addresses where they are, unless their home has this file.
     # Workers get the user's home back, with its model cache and credentials.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     workers = {"env_vars": {"HOME": str(Path.home())}}
-    with _environment({"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}):
+    with environment({"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}):
         ray.init(
             address="local",
             num_cpus=_local_cpus(),
@@ -143,6 +154,8 @@ def _log_to(file: Path) -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
 
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # It has no successor yet.
+
     def to_log(data: Mapping[str, Any], **_: object) -> None:
         worker.logger.warning("(%s) %s", data.get("pid"), "\n".join(data["lines"]))
 
@@ -151,15 +164,15 @@ def _log_to(file: Path) -> None:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {key: os.environ[key] for key in values if key in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for key in values:
-            os.environ.pop(key, None)
-        os.environ.update(before)
+def _native_errors_to(file: Path) -> Iterator[None]:
+    """Ray's C++ writes straight to descriptor 2. Python's own stderr stays on the terminal."""
+    with file.open("a") as sink, os.fdopen(os.dup(2), "w", buffering=1) as terminal:
+        os.dup2(sink.fileno(), 2)
+        try:
+            with redirect_stderr(terminal):
+                yield
+        finally:
+            os.dup2(terminal.fileno(), 2)
 
 
 def _local_cpus() -> int:

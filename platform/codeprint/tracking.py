@@ -21,6 +21,7 @@ from filelock import FileLock
 
 from codeprint.config import flatten
 from codeprint.corpus.labels import are_ids
+from codeprint.environment import environment
 from codeprint.errors import UserError
 from codeprint.model.store import MANIFEST, SavedModel, copy_model
 from codeprint.outbox import Outbox
@@ -232,9 +233,9 @@ def downloaded(address: str) -> Iterator[Location]:
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            download_artifacts(
-                address, dst_path=scratch, tracking_uri=source.uri, registry_uri=source.uri
-            )
+            # For models:/, MLflow ignores a store that is passed as an argument.
+            with environment({"MLFLOW_TRACKING_URI": source.uri}):
+                download_artifacts(address, dst_path=scratch)
         except (MlflowException, OSError) as error:
             raise UserError(f"Can't get {address} from MLflow: {error}") from error
         manifests = sorted(Path(scratch).rglob(MANIFEST), key=lambda path: len(path.parts))

@@ -40,8 +40,10 @@ def ensemble(
                 f"has {', '.join(corpus.labels.names)}. Pass the members' own corpus as --data."
             )
     folder = Location.of(out or runs_root() / f"model-{digest(draft.identity())}")
-    key = claim(folder, draft.identity())
-    with Run("ensemble", f"ensemble {corpus.name}", key, parent) as run:
+    with (
+        claim(folder, draft.identity()) as key,
+        Run("ensemble", f"ensemble {corpus.name}", key, parent) as run,
+    ):
         run.params({"members": ", ".join(draft.members), "vote": draft.vote} | describe(corpus))
         if not is_model(folder):
             copy_model(draft, folder)

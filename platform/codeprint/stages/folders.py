@@ -4,16 +4,19 @@ another is refused."""
 import hashlib
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from codeprint.config import Recipe, flatten
 from codeprint.corpus.sources import Corpus
 from codeprint.errors import UserError
 from codeprint.storage import UNFINISHED, Location, runs_root
 
-CLAIM = "run.json"
+CLAIM, LOCK = "run.json", ".lock"
 BUDGETS = ("trials", "minutes")
 
 
@@ -43,7 +46,7 @@ def check_claim(folder: Location, facts: Mapping[str, Any], *, shared: bool = Fa
     if not (folder.is_folder() and (folder / CLAIM).exists()):
         is_file = folder.exists() and not folder.is_folder()
         others = [] if is_file or shared else folder.children()
-        if is_file or any(not other.name.endswith(UNFINISHED) for other in others):
+        if is_file or any(not other.name.endswith((UNFINISHED, LOCK)) for other in others):
             raise UserError(f"{folder} already holds something else. Choose another --out.")
         return
     old, new = (folder / CLAIM).read_json()["facts"], json.loads(json.dumps(flatten(facts)))
@@ -60,9 +63,16 @@ def check_claim(folder: Location, facts: Mapping[str, Any], *, shared: bool = Fa
         )
 
 
-def claim(folder: Location, facts: Mapping[str, Any], *, shared: bool = False) -> str:
-    """Take `folder` for a run with these facts. Returns its key, which a resume gets again."""
+@contextmanager
+def claim(folder: Location, facts: Mapping[str, Any], *, shared: bool = False) -> Iterator[str]:
+    """Hold `folder` for a run with these facts. Gives its key, which a resume gets again."""
     check_claim(folder, facts, shared=shared)
-    if not (folder / CLAIM).exists():
-        (folder / CLAIM).write_json({"key": uuid.uuid4().hex, "facts": flatten(facts)})
-    return (folder / CLAIM).read_json()["key"]
+    with ExitStack() as held:
+        if folder.is_local:
+            try:
+                held.enter_context(FileLock(folder.path + f"/{LOCK}", blocking=False))
+            except Timeout as error:
+                raise UserError(f"Another command is working in {folder}.") from error
+        if not (folder / CLAIM).exists():
+            (folder / CLAIM).write_json({"key": uuid.uuid4().hex, "facts": flatten(facts)})
+        yield (folder / CLAIM).read_json()["key"]

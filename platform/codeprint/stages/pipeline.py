@@ -37,8 +37,10 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: str | Location | None = None) 
     folder = output_folder(out, "pipeline", corpus, facts)
     _check(recipe, corpus, folder, facts)
 
-    key = claim(folder, facts, shared=True)
-    with Run("pipeline", f"{recipe.name} on {corpus.name}", key) as run:
+    with (
+        claim(folder, facts, shared=True) as key,
+        Run("pipeline", f"{recipe.name} on {corpus.name}", key) as run,
+    ):
         run.params(facts | describe(corpus))
         files = {"model": folder / "model", "recipe": folder / "recipe.yaml"}
         prepare(recipe, corpus, run)

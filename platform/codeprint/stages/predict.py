@@ -123,6 +123,7 @@ def _scored(model: SavedModel, split: Split, resources: Resources) -> Iterator[p
         batch_format="pyarrow",
         num_cpus=layout.cpus,
         num_gpus=int(layout.gpu),
+        max_restarts=resources.retries,  # Ray's default would retry a fatal block for ever.
     )
     yield from scored.iter_batches(batch_size=None, batch_format="pyarrow")
 

@@ -1,6 +1,7 @@
 """Trains each member of a recipe, side by side."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import asdict
 
 from codeprint import runtime
@@ -36,24 +37,22 @@ def train(
     check_members(recipe.members.values())
     layout_for(recipe)
 
-    try:
-        with Watch() as watch:
-            jobs = []
-            for name, member in recipe.members.items():
-                key = claim(root / name, facts[name])
-                run = Run("train", name, key, parent)
-                run.params(asdict(member) | describe(corpus))
-                watch.follow(root / name, name, run)
-                if History.read(root / name).outcome == "complete":
-                    _publish(watch, root / name)
-                else:
-                    data = tokenised(member, corpus)
-                    jobs.append(Job(name, key, root / name, member, data, recipe.resources))
-            if jobs:
-                _run_all(jobs, layout_for(recipe, len(jobs)), watch)
-    finally:
+    with ExitStack() as stack:
+        keys = {name: stack.enter_context(claim(root / name, facts[name])) for name in facts}
         if parent is None:
-            flush()
+            stack.callback(flush)
+        watch, jobs = stack.enter_context(Watch()), []
+        for name, member in recipe.members.items():
+            run = Run("train", name, keys[name], parent)
+            run.params(asdict(member) | describe(corpus))
+            watch.follow(root / name, name, run)
+            if History.read(root / name).outcome == "complete":
+                _publish(watch, root / name)
+            else:
+                data = tokenised(member, corpus)
+                jobs.append(Job(name, keys[name], root / name, member, data, recipe.resources))
+        if jobs:
+            _run_all(jobs, layout_for(recipe, len(jobs)), watch)
     for name in recipe.members:
         if (history := History.read(root / name)).outcome != "complete":
             raise RunError(f"Training {name} failed: {history.reason}")

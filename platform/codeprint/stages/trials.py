@@ -1,14 +1,9 @@
-"""Runs one member's trials on Ray Tune. Each trial drives a Ray Train run."""
+"""Decides which trial of a member's search runs next, and records how each ends."""
 
-import io
 import logging
 import time
-from contextlib import redirect_stdout
-from typing import Any
 
-from ray import tune
-from ray.tune.search import Searcher
-
+from codeprint import runtime
 from codeprint.config import Recipe
 from codeprint.corpus.sources import Corpus
 from codeprint.layout import Layout
@@ -19,13 +14,12 @@ from codeprint.search.study import next_params
 from codeprint.search.trials import Trial, discard_beaten, read_trials
 from codeprint.stages.prepare import tokenised
 from codeprint.stages.watch import Watch
-from codeprint.stages.workers import SCRATCH, release, run_job
+from codeprint.stages.workers import release
 from codeprint.storage import Location
 from codeprint.tracking import Run
 from codeprint.training.job import Contest, History, Job
 
 log = logging.getLogger(__name__)
-DRIVER_BYTES = 16 << 20  # A trial must reserve something, and its CPUs belong to its workers.
 
 
 class Trials:
@@ -54,8 +48,11 @@ class Trials:
                     self._follow(trial)
                     self._report(trial.folder)
             if self.unfinished or self._within_budget(len(trials)):
+                runtime.start()
+                from codeprint.stages.tuner import run_trials
+
                 log.info("Searching for %s (%s)", self.name, layout)
-                _run_tune(self, layout)
+                run_trials(self, layout)
             for trial in read_trials(self.folder):
                 if is_model(trial.folder):
                     with Run("trial", trial.name, trial.key, self.parent) as run:
@@ -110,56 +107,3 @@ class Trials:
         run, history = self.watch.finish(folder), History.read(folder)
         if history.outcome == "complete":
             run.params({STRIDE: history.stride})
-
-
-class Source(Searcher):
-    """Lets Tune draw on `Trials`."""
-
-    def __init__(self, trials: Trials, layout: Layout) -> None:
-        super().__init__("ended", "max")
-        self.trials, self.layout = trials, layout
-        self.running: dict[str, Job] = {}
-
-    def suggest(self, trial_id: str) -> Any:
-        if (job := self.trials.next_job()) is None:
-            return Searcher.FINISHED
-        self.running[trial_id] = job
-        return {"job": job, "layout": self.layout}
-
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        died = "The trial's driver died. See Ray's logs."
-        self.trials.ended(self.running.pop(trial_id), died if error else result["failure"])
-
-    def save(self, checkpoint_path: str) -> None:
-        """Tune's snapshots are never restored: the trials' folders hold the whole state."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
-
-
-def _run_tune(trials: Trials, layout: Layout) -> None:
-    scratch = trials.folder / SCRATCH
-    scratch.remove()
-    tuner = tune.Tuner(
-        tune.with_resources(_trial, {"cpu": 0, "memory": DRIVER_BYTES}),
-        tune_config=tune.TuneConfig(
-            search_alg=Source(trials, layout),
-            num_samples=-1,
-            max_concurrent_trials=layout.parallel,
-            reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-        ),
-        run_config=tune.RunConfig(
-            name=SCRATCH,
-            storage_path=trials.folder.path,
-            storage_filesystem=trials.folder.system,
-            verbose=0,
-        ),
-    )
-    with redirect_stdout(io.StringIO()):  # Tune prints a banner even when it is not verbose.
-        tuner.fit()
-    scratch.remove()
-
-
-def _trial(config: dict[str, Any]) -> dict[str, Any]:
-    return {"ended": 1, "failure": run_job(config["job"], config["layout"])}

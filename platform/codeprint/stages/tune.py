@@ -14,6 +14,7 @@ from codeprint.search.summary import gain, write_summary
 from codeprint.search.trials import Trial, ranked, read_trials
 from codeprint.stages.folders import BUDGETS, check_claim, claim, facts_of, output_folder
 from codeprint.stages.prepare import check_members, describe, tokenised
+from codeprint.stages.trials import Trials
 from codeprint.storage import Location
 from codeprint.tracking import Run
 
@@ -69,7 +70,7 @@ def tune(
     file, trials = root / "best.yaml", {}
     for name, space in spaces.items():
         folder = root / "search" / name
-        with Run("tune", f"search {name}", claim(folder, facts[name]), parent) as run:
+        with claim(folder, facts[name]) as key, Run("tune", f"search {name}", key, parent) as run:
             run.params(facts[name] | describe(corpus))
             run.tags(trials=recipe.search.trials, minutes=recipe.search.minutes)
             trials[name] = _search(name, recipe, corpus, space, folder, run)
@@ -105,9 +106,6 @@ def _search(
     member = recipe.members[name]
     for corner in space.corners(member):
         tokenised(corner, corpus)
-    runtime.start()
-    from codeprint.stages.trials import Trials
-
     Trials(name, recipe, corpus, space, folder, run).run(layout_for(recipe))
     trials = read_trials(folder)
     if not ranked(trials):

@@ -31,11 +31,13 @@ class Watch:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        """Whatever is still followed was cut short."""
+        """Leaves no run open, after Ctrl-C either."""
         self.done.set()
-        with self.lock:
-            for followed in self.jobs.values():
+        for folder, followed in list(self.jobs.items()):
+            if History.read(folder).outcome == "running":
                 followed.run.end("KILLED")
+            else:
+                self.finish(folder)
 
     def follow(self, folder: Location, label: str, run: Run) -> None:
         with self.lock:

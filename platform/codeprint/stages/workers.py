@@ -1,9 +1,11 @@
 """Runs one job as a Ray Train run. Members and trials both come through here."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from codeprint.layout import Layout
+from codeprint.runtime import in_private_ray
 from codeprint.training.job import History, Job
 
 SCRATCH, GROUP = "ray", "placement-group"
@@ -13,6 +15,8 @@ def run_job(job: Job, layout: Layout) -> str:
     """Returns why the workers failed, or "" if they ended by themselves."""
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
+
+    from codeprint.stages.rendezvous import OneMachine
 
     class Trainer(TorchTrainer):
         def _create_default_callbacks(self) -> list[Any]:
@@ -24,6 +28,7 @@ def run_job(job: Job, layout: Layout) -> str:
     trainer = Trainer(
         _work,
         train_loop_config={"job": job, "layout": layout},
+        torch_config=OneMachine() if in_private_ray() else None,  # type: ignore[arg-type]
         scaling_config=ScalingConfig(
             num_workers=layout.workers, use_gpu=layout.gpu, resources_per_worker=needs
         ),
@@ -65,16 +70,16 @@ def cause_of(error: BaseException) -> str:
 
 
 def _work(config: Mapping[str, Any]) -> None:
+    import torch
     from ray.util import get_current_placement_group
 
-    job, layout = config["job"], config["layout"]
-    if group := get_current_placement_group():
-        (job.folder / SCRATCH / GROUP).write_text(group.id.hex())
-
-    import torch
-
+    from codeprint.stages.rendezvous import process_group
     from codeprint.stages.streams import step_stream
     from codeprint.training.loop import fit
 
+    job, layout, group = config["job"], config["layout"], get_current_placement_group()
+    assert group is not None
+    (job.folder / SCRATCH / GROUP).write_text(group.id.hex())
     torch.set_num_threads(layout.threads)
-    fit(job, step_stream, gpu=layout.gpu)
+    with process_group(group.id.hex(), gpu=layout.gpu) if in_private_ray() else nullcontext():
+        fit(job, step_stream, gpu=layout.gpu)

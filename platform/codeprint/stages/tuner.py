@@ -1,0 +1,70 @@
+"""Runs trials on Ray Tune. Each trial drives a Ray Train run."""
+
+import io
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+from ray import tune
+from ray.tune.search import Searcher
+
+from codeprint.layout import Layout
+from codeprint.stages.workers import SCRATCH, run_job
+from codeprint.training.job import Job
+
+if TYPE_CHECKING:
+    from codeprint.stages.trials import Trials
+
+DRIVER_BYTES = 16 << 20  # A trial must reserve something, and its CPUs belong to its workers.
+
+
+class Source(Searcher):
+    """Lets Tune draw on `Trials`."""
+
+    def __init__(self, trials: "Trials", layout: Layout) -> None:
+        super().__init__("ended", "max")
+        self.trials, self.layout = trials, layout
+        self.running: dict[str, Job] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        if (job := self.trials.next_job()) is None:
+            return Searcher.FINISHED
+        self.running[trial_id] = job
+        return {"job": job, "layout": self.layout}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        died = "The trial's driver died. See Ray's logs."
+        self.trials.ended(self.running.pop(trial_id), died if error else result["failure"])
+
+    def save(self, checkpoint_path: str) -> None:
+        """Tune's snapshots are never restored: the trials' folders hold the whole state."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def run_trials(trials: "Trials", layout: Layout) -> None:
+    scratch = trials.folder / SCRATCH
+    scratch.remove()
+    tuner = tune.Tuner(
+        tune.with_resources(_trial, {"cpu": 0, "memory": DRIVER_BYTES}),
+        tune_config=tune.TuneConfig(
+            search_alg=Source(trials, layout),
+            num_samples=-1,
+            max_concurrent_trials=layout.parallel,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=SCRATCH,
+            storage_path=trials.folder.path,
+            storage_filesystem=trials.folder.system,
+            verbose=0,
+        ),
+    )
+    with redirect_stdout(io.StringIO()):  # Tune prints a banner even when it is not verbose.
+        tuner.fit()
+    scratch.remove()
+
+
+def _trial(config: dict[str, Any]) -> dict[str, Any]:
+    return {"ended": 1, "failure": run_job(config["job"], config["layout"])}
