@@ -207,6 +207,15 @@ def kill_tree(process):
     process.wait()
 
 
+def children_titled(title):
+    children = psutil.Process().children(recursive=True)
+    found = []
+    for child in children:
+        with suppress(psutil.Error):
+            found += [child] if title in " ".join(child.cmdline()) else []
+    return found
+
+
 def answers(port, path):
     try:
         with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=5):

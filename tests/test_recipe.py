@@ -17,7 +17,7 @@ def test_a_resolved_recipe_is_itself_a_recipe(tmp_path, name):
 
 
 def test_an_override_reaches_every_member_unless_it_names_one():
-    recipe = load("small", "members.granite-2.train.lr=1e-5", "train.lr=3e-4", "search.trials=40")
+    recipe = load("small", "members.last-2.train.lr=1e-5", "train.lr=3e-4", "search.trials=40")
     assert [m.train.lr for m in recipe.members.values()] == [3e-4, 1e-5, 3e-4]
     assert recipe.search.trials == 40
 
@@ -32,8 +32,8 @@ def test_members_can_be_chosen():
     [
         ("loss.smothing=0.1", "Did you mean 'loss.smoothing'"),
         ("stride=64", "Did you mean 'windows.stride'"),
-        ("members.granite2.train.lr=1", "Did you mean 'members.granite-2.train.lr'"),
-        ("members=granit-1", "Did you mean 'granite-1'"),
+        ("members.last2.train.lr=1", "Did you mean 'members.last-2.train.lr'"),
+        ("members=lst-1", "Did you mean 'last-1'"),
         ("loss.smoothing=1.5", "less than 1"),
         ("train.lr=.nan", "train.lr"),
         ("train.epochs=many", "integer"),

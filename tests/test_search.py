@@ -8,6 +8,7 @@ from codeprint.errors import UserError
 from codeprint.recipe import load_recipe
 from codeprint.search.space import SHIPPED, load_space
 from codeprint.search.study import next_params, study_of
+from codeprint.search.summary import write_summary
 from codeprint.search.trials import Trial, read_trials
 from codeprint.stages.tune import best_recipe
 from codeprint.storage import Location
@@ -15,7 +16,7 @@ from codeprint.training.halving import best_stride, rungs, survives
 from codeprint.training.job import History
 
 SMALL = load_recipe("small")
-MEMBER = SMALL.members["granite-1"]
+MEMBER = SMALL.members["last-1"]
 
 
 def space_of(tmp_path, text):
@@ -93,10 +94,10 @@ def test_the_study_holds_each_trial_once_with_its_state_and_best_stride(tmp_path
 
 
 def test_other_members_follow_only_in_the_settings_that_they_shared(tmp_path):
-    trials = record(tmp_path, {"loss.smoothing": 0.15, "train.lr": 1e-4}, 0.9, stride=256)
-    best = best_recipe(SMALL, {"granite-1": trials})
+    trials = record(tmp_path, {"loss.smoothing": 0.15, "train.lr": 1e-4}, 0.9, stride=128)
+    best = best_recipe(SMALL, {"last-1": trials})
     found = [(m.loss.smoothing, m.train.lr, m.windows.stride) for m in best.members.values()]
-    assert found == [(0.15, 1e-4, 256), (0.15, 6e-4, 64), (0.15, 4e-4, 256)]
+    assert found == [(0.15, 1e-4, 128), (0.15, 6e-4, 128), (0.15, 6e-4, 64)]
     assert best.search.space is None
 
 
@@ -115,3 +116,19 @@ def test_the_top_third_survives():
 def test_the_cheaper_of_alike_strides_wins():
     assert best_stride({64: 0.901, 128: 0.900, 256: 0.89}, 0.002) == 128
     assert best_stride({64: 0.91, 128: 0.900, 256: 0.89}, 0.002) == 64
+
+
+@pytest.mark.parametrize(("count", "plots"), [(1, 1), (2, 2), (3, 3), (7, 3)])
+def test_a_summary_has_the_plots_that_its_trials_allow(tmp_path, count, plots):
+    space = load_space("wide", MEMBER)
+    own = next_params(space, [], 1) | {"train.lr": 0.5, "sampling.majority_share": None}
+    trials = record(tmp_path, own, 0.5)
+    trials = record(tmp_path, next_params(space, trials, 0), outcome="pruned")
+    for number in range(1, count):
+        trials = record(tmp_path, next_params(space, trials, 0), 0.5 + number / 100, stride=64)
+    board, *images = write_summary(Location.of(tmp_path), space, trials)
+    assert board.read_text().splitlines()[-1].startswith("1,pruned")
+    assert [image.name for image in images] == ["history.png", "importance.png", "contour.png"][
+        :plots
+    ]
+    assert all(image.open().read(4) == b"\x89PNG" for image in images)

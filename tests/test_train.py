@@ -4,7 +4,6 @@ import threading
 from dataclasses import replace
 
 import numpy as np
-import psutil
 import pytest
 
 import kit
@@ -70,12 +69,7 @@ def test_two_workers_survive_a_kill_and_end_where_one_undisturbed_does(tmp_path,
 
     def kill_a_worker():
         kit.wait_for(lambda: History.read(Location.of(folder)).step >= 20)
-        children = psutil.Process().children(recursive=True)
-        [victim, _] = [
-            child
-            for child in children
-            if "RayTrainWorker" in child.name() + " ".join(child.cmdline())
-        ]
+        [victim, _] = kit.children_titled("ray::RayTrainWorker")
         victim.kill()
         killed_at.append(History.read(Location.of(folder)).step)
 

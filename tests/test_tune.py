@@ -97,9 +97,8 @@ def test_a_search_whose_trials_all_die_fails_and_can_be_tried_again(tmp_path, ba
 
     def kill(number, title):
         kit.wait_for(lambda: (case.folder / f"{number:03}/history.json").exists())
-        for child in psutil.Process().children(recursive=True):
-            if title in " ".join(child.cmdline()):
-                child.kill()
+        for child in kit.children_titled(title):
+            child.kill()
 
     # The first as the kernel kills a worker that is out of memory. The second loses its driver.
     for victim in ((0, "ray::RayTrainWorker"), (1, "ray::ImplicitFunc")):
@@ -160,12 +159,10 @@ def test_a_search_resumes_after_ctrl_c_and_a_kill_and_contacts_nobody(tmp_path, 
     with kit.started(kit.command(*arguments), **quiet) as process:
         family = family_after(process, 3)
         process.kill()
-        workers = [p for p in family if p.is_running() and "RayTrainWo" in p.name()]
-        kit.wait_for(lambda: gone(workers), 20)
+        kit.wait_for(lambda: gone(family), 30)
     before = read_trials(case.folder)
 
     last = kit.run_command(*arguments, env=env)
-    kit.wait_for(lambda: gone(family), 90)
     after = read_trials(case.folder)
     assert last.returncode == 0, last.stderr
     assert "ray" not in last.stdout.lower()

@@ -9,6 +9,7 @@ import os
 import secrets
 import shutil
 import site
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +18,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from codeprint.config import Resources
 from codeprint.environment import environment
@@ -44,7 +47,6 @@ EMBEDDED = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else it learns its address by a route to 8.8.8.8.
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "10",  # How long workers outlive a killed command.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
 }
@@ -119,7 +121,6 @@ def _start_embedded(logs: Path) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False  # Read on import, which the caller may have done.
     scratch = Path(tempfile.mkdtemp(prefix="cp"))  # Short: Ray's sockets live in it.
     _session.callback(shutil.rmtree, scratch, ignore_errors=True)
-    _session.callback(_keep_logs, scratch / "session_latest" / "logs", logs)
     paths = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     private = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PYTHONPATH": os.pathsep.join(paths)}
     _session.enter_context(environment(private))
@@ -127,6 +128,7 @@ def _start_embedded(logs: Path) -> None:
     # Workers get the user's home back, with its model cache and credentials.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     workers = {"env_vars": {"HOME": str(Path.home())}}
+    earlier = psutil.Process().children()
     with environment({"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}):
         ray.init(
             address="local",
@@ -137,6 +139,10 @@ def _start_embedded(logs: Path) -> None:
             configure_logging=False,
             _temp_dir=str(scratch),
         )
+    daemons = [str(child.pid) for child in psutil.Process().children() if child not in earlier]
+    reaper = [sys.executable, "-P", str(PACKAGE / "reaper.py"), str(scratch), *daemons]
+    _session.enter_context(subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True))
+    _session.callback(_keep_logs, scratch / "session_latest" / "logs", logs)
 
 
 def _keep_logs(source: Path, target: Path) -> None:

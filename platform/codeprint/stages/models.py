@@ -37,12 +37,11 @@ def find_members(address: str | Location) -> list[SavedMember]:
         if folder.is_folder() and not is_model(folder):
             if (folder / "members").is_folder():
                 return [m for one in (folder / "members").children() for m in find_members(one)]
-            searches = (folder / "search").children() or [folder]
-            trials = [trial for one in searches if one.is_folder() for trial in read_trials(one)]
-            if trials and not champions(trials):
-                raise UserError(f"The search in {folder} has no complete trial.")
-            if trials:
-                return champions(trials)
+            folders = [f for f in (folder / "search").children() or [folder] if f.is_folder()]
+            if searches := [trials for one in folders if (trials := read_trials(one))]:
+                if not all(map(champions, searches)):
+                    raise UserError(f"The search in {folder} has no complete trial yet.")
+                return [member for trials in searches for member in champions(trials)]
     return list(find_model(address).members.values())
 
 

@@ -4,14 +4,12 @@ Ray's own way opens a port on every interface and asks DNS about each worker tha
 way does neither, and spares Ray Train's controller the import of torch.
 """
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import ray.train
-from ray._private.utils import set_kill_on_parent_death_linux
 from ray.train.backend import Backend, BackendConfig
 
 
@@ -33,8 +31,6 @@ def process_group(name: str, *, gpu: bool) -> Iterator[None]:
     import torch
     from ray.train.torch import get_device
 
-    if sys.platform == "linux":  # An orphan would go on writing into a folder that is resumed.
-        set_kill_on_parent_death_linux()
     if gpu:
         torch.cuda.set_device(get_device())
     context = ray.train.get_context()

@@ -8,7 +8,7 @@ from dataclasses import asdict
 import torch
 from torch import Tensor
 
-from codeprint.storage import Location
+from codeprint.storage import UNFINISHED, Location
 from codeprint.training.job import History
 from codeprint.training.learner import Learner
 
@@ -31,3 +31,10 @@ def restore(folder: Location, learner: Learner) -> tuple[History, Weights]:
         state = torch.load(file, map_location="cpu", weights_only=True)
     learner.load_state_dict(state["learner"])
     return History(**state["history"]), state["best"]
+
+
+def discard(folder: Location) -> None:
+    """Remove the checkpoint, and any that a kill left half written."""
+    for file in folder.children():
+        if file.name == FILE or file.name.endswith(UNFINISHED):
+            file.remove()

@@ -103,7 +103,7 @@ class Run:
     def close(self) -> None:
         self.history.write(self.job.folder)
         if self.history.outcome != "failed":
-            (self.job.folder / checkpoint.FILE).remove()
+            checkpoint.discard(self.job.folder)
 
     def _log(self, own_loss: float, tokens: int, since: float) -> None:
         loss = sum(team.gather(own_loss))
