@@ -129,7 +129,8 @@ def bare_job(folder, settings, train, validation, **resources):
         cache.complete([record["label"] for record in records])
         caches.append(cache)
     values = tuple(sorted({str(record["label"]) for record in train}))
-    data = Prepared(Labels(values, values), backbone.tokenizer, backbone.frame, *caches, {})
+    labels = Labels(values, values)
+    data = Prepared(backbone.source, labels, backbone.tokenizer, backbone.frame, *caches, {})
     return Job("tiny", "key", root / "out", settings, data, replace(Resources(), **resources))
 
 

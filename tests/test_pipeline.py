@@ -176,7 +176,10 @@ def test_mlflow_addresses_and_a_served_model_answer_as_predict_does(done, tmp_pa
     expected = parquet.read_table(done.out / "predictions.parquet").to_pylist()
     for number, model in enumerate((f"runs:/{run.info.run_id}/model", address)):
         out = tmp_path / f"{number}.csv"
-        assert kit.run_command("predict", model, done.data, "--out", out).returncode == 0
+        assert (
+            kit.run_command("predict", model, done.data / "test.parquet", "--out", out).returncode
+            == 0
+        )
         with out.open() as file:
             assert [int(r["label"]) for r in csv.DictReader(file)] == [r["label"] for r in expected]
 

@@ -3,6 +3,7 @@
 import pytest
 from optuna.trial import TrialState
 
+import kit
 from codeprint.config import Search
 from codeprint.errors import UserError
 from codeprint.recipe import load_recipe
@@ -10,7 +11,7 @@ from codeprint.search.space import SHIPPED, load_space
 from codeprint.search.study import next_params, study_of
 from codeprint.search.summary import write_summary
 from codeprint.search.trials import Trial, read_trials
-from codeprint.stages.tune import best_recipe
+from codeprint.stages.tune import best_recipe, check_search
 from codeprint.storage import Location
 from codeprint.training.halving import best_stride, rungs, survives
 from codeprint.training.job import History
@@ -99,6 +100,15 @@ def test_other_members_follow_only_in_the_settings_that_they_shared(tmp_path):
     found = [(m.loss.smoothing, m.train.lr, m.windows.stride) for m in best.members.values()]
     assert found == [(0.15, 1e-4, 128), (0.15, 6e-4, 128), (0.15, 6e-4, 64)]
     assert best.search.space is None
+
+
+def test_a_result_that_a_follower_could_not_take_is_refused_first(tmp_path, backbones):
+    (tmp_path / "space.yaml").write_text("windows.size: {choice: [64, 1024]}")
+    members = {"long": backbones["modernbert"], "short": backbones["bert"]}
+    file = kit.recipe_file(tmp_path, members, search={"space": str(tmp_path / "space.yaml")})
+    check_search(load_recipe(file, {"members": "long"}))
+    with pytest.raises(UserError, match="longer than the 128 positions"):
+        check_search(load_recipe(file))
 
 
 def test_the_first_rung_of_a_long_run_lies_in_its_first_epoch():

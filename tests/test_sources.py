@@ -32,6 +32,12 @@ def test_a_large_csv_with_newlines_in_its_cells_is_read_whole(tmp_path):
     assert code_of(split) == [row["code"] for row in rows]
 
 
+def test_a_link_is_read_by_its_own_name(tmp_path):
+    kit.write(tmp_path / "a.parquet", kit.rows(5))
+    (tmp_path / "link.parquet").symlink_to((tmp_path / "a.parquet").rename(tmp_path / "blob"))
+    assert len(open_input(str(tmp_path / "link.parquet"), Data(), labelled=True)) == 5
+
+
 def test_a_lone_surrogate_stays_as_its_escape(tmp_path):
     file = kit.write(tmp_path / "a.jsonl", [{"code": "s = '\ud83d'"}])
     assert code_of(open_input(file, Data(), labelled=False)) == ["s = '\\ud83d'"]
@@ -69,6 +75,8 @@ def test_a_kaggle_download_has_a_labelled_sample_and_a_submission(tmp_path):
     assert [len(s) for s in (corpus.train, corpus.test, corpus.submission)] == [90, 30, 20]
     assert corpus.labels.names == ("human", "deepseek", "qwen")
     assert (corpus.submission.id_column, corpus.submission.ids[1].as_py()) == ("ID", 7)
+    with pytest.raises(UserError, match="Name the one to predict"):
+        open_input(str(folder), Data(), labelled=False)
 
 
 @pytest.mark.parametrize(("task", "train"), [("a", "training_set_1"), ("b", "training_set")])

@@ -82,9 +82,10 @@ def test_two_workers_survive_a_kill_and_end_where_one_undisturbed_does(tmp_path,
     assert [run.info.status for run in kit.run_of(folder)] == ["FINISHED"]
 
 
-def test_a_member_that_diverges_fails_the_job_with_the_reason(tmp_path, backbones):
+def test_a_member_that_diverges_fails_the_job_with_the_reason(tmp_path, backbones, monkeypatch):
+    monkeypatch.chdir(backbones["bert"])  # The workers must find a relative backbone too.
     corpus = corpus_of(tmp_path, kit.rows(100), kit.rows(20, 1))
-    settings = kit.member(backbones["bert"])
+    settings = kit.member("../bert")
     wild = replace(settings, train=replace(settings.train, lr=1e30))
     with pytest.raises(RunError, match=r"Training m failed: The loss is not finite at step 5"):
         train(Recipe("r", {"m": wild}), corpus, str(tmp_path))

@@ -1,7 +1,9 @@
 """How the CPUs and GPUs at hand are shared among runs and their workers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from codeprint.config import Resources
 from codeprint.errors import UserError
@@ -10,10 +12,9 @@ MIN_ROWS_PER_GPU = 16  # With fewer in a step, a GPU mostly waits for the others
 MAX_CPU_RUNS = 4  # Each holds a model and its optimiser in memory.
 
 
-@dataclass(frozen=True)
-class Capacity:
-    node_cpus: tuple[int, ...]
-    gpus: int
+class Node(NamedTuple):
+    cpus: int
+    gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -32,25 +33,28 @@ class Layout:
         return f"{self.parallel} at a time, each on {self.workers} × {each}"
 
 
-def lay_out(capacity: Capacity, resources: Resources, runs: int, batch: int = 0) -> Layout:
+def lay_out(nodes: Sequence[Node], resources: Resources, runs: int, batch: int = 0) -> Layout:
     """Runs go side by side. Given their `batch`, they also spread over the GPUs that are left."""
-    gpus = capacity.gpus if resources.gpus is None else resources.gpus
-    cpus = sum(capacity.node_cpus)
+    gpus = sum(node.gpus for node in nodes) if resources.gpus is None else resources.gpus
     if gpus:
         spread = min(gpus // (resources.parallel or runs), batch // MIN_ROWS_PER_GPU)
         workers = resources.workers or max(1, spread)
         if workers > gpus:
             raise UserError(f"resources.workers={workers} needs {workers} GPUs, not {gpus}.")
         parallel = min(resources.parallel or runs, runs, gpus // workers)
+        # No more than a GPU's part of its node, so that the node's other GPUs stay usable.
+        share = min((node.cpus / node.gpus for node in nodes if node.gpus), default=1)
     else:
+        cpus = sum(node.cpus for node in nodes)
         if not cpus:
             raise UserError("The cluster has no CPU or GPU to run on. Set resources.gpus.")
         workers = resources.workers or 1
         # A few runs share the cores rather than leave one to finish alone.
         fitting = runs if runs < MAX_CPU_RUNS else max(1, min(cpus // workers, MAX_CPU_RUNS))
         parallel = min(resources.parallel or fitting, runs)
-    # A GPU's worker takes no more than its part, so that the node's other GPUs stay usable.
-    share = min(cpus / (gpus or parallel * workers), max(capacity.node_cpus))
+        # The largest share of which the nodes hold one for every worker.
+        shares = [node.cpus / k for node in nodes for k in range(1, parallel * workers + 1)]
+        share = sorted(shares, reverse=True)[parallel * workers - 1]
     # Ray takes whole CPUs or a part of one.
     share = math.floor(share) if share >= 1 else math.floor(share * 100) / 100
     return Layout(parallel, workers, gpus > 0, share)

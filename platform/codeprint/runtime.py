@@ -24,7 +24,7 @@ import psutil
 from codeprint.config import Resources
 from codeprint.environment import environment
 from codeprint.errors import UserError
-from codeprint.layout import Capacity, Layout, lay_out
+from codeprint.layout import Layout, Node, lay_out
 from codeprint.storage import local_root
 
 log = logging.getLogger(__name__)
@@ -97,17 +97,16 @@ def layout(resources: Resources, runs: int, batch: int = 0) -> Layout:
     if is_embedded() and not _is_running():
         import torch
 
-        capacity = Capacity((_local_cpus(),), torch.cuda.device_count())
+        nodes = [Node(_local_cpus(), torch.cuda.device_count())]
     else:
         start()
         import ray
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus = int(sum(node.get("GPU", 0) for node in nodes))
-        capacity = Capacity(tuple(int(node.get("CPU", 0)) for node in nodes), gpus)
-    if is_embedded() and (resources.gpus or 0) > capacity.gpus:
-        raise UserError(f"resources.gpus={resources.gpus}, but there are {capacity.gpus} GPUs.")
-    return lay_out(capacity, resources, runs, batch)
+        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in alive]
+    if is_embedded() and (resources.gpus or 0) > (gpus := sum(node.gpus for node in nodes)):
+        raise UserError(f"resources.gpus={resources.gpus}, but there are {gpus} GPUs.")
+    return lay_out(nodes, resources, runs, batch)
 
 
 def _is_running() -> bool:

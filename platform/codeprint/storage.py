@@ -29,8 +29,10 @@ class Location:
         if isinstance(address, Location):
             return address
         if "://" not in str(address):
-            # Absolute, because Ray's workers change directory.
-            return cls(fs.LocalFileSystem(), Path(address).expanduser().resolve().as_posix())
+            # Absolute, because Ray's workers change directory. A link keeps its own name, which
+            # is what tells the format.
+            path = os.path.abspath(Path(address).expanduser())  # noqa: PTH100
+            return cls(fs.LocalFileSystem(), Path(path).as_posix())
         try:
             system, path = fs.FileSystem.from_uri(str(address))
         except (pa.ArrowException, OSError) as error:
@@ -62,6 +64,12 @@ class Location:
 
     def is_folder(self) -> bool:
         return self.system.get_file_info(self.path).type == fs.FileType.Directory
+
+    def is_same(self, other: "Location") -> bool:
+        both_here = self.is_local and other.is_local
+        return (
+            Path(self.path).resolve() == Path(other.path).resolve() if both_here else self == other
+        )
 
     def children(self) -> list["Location"]:
         found = self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))

@@ -63,6 +63,11 @@ def open_input(source: str, data: Data, *, labelled: bool) -> Split:
     if source != "demo" and not (place.is_folder() and "train" in _split_files(place)):
         return open_split(_tables_in(place), data, labelled=labelled)
     corpus = open_corpus(source, data)
+    if corpus.test and corpus.submission and not labelled:
+        raise UserError(
+            f"{source} has both {corpus.test.rows} and {corpus.submission.rows}. "
+            "Name the one to predict."
+        )
     split = corpus.test or corpus.submission
     if split is None:
         raise UserError(f"{source} has no test split. Name one of its files.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -41,6 +42,7 @@ FRAMES = (
 class Backbone:
     """What the stages need to know about an encoder before its weights are loaded."""
 
+    source: str  # A hub name, or an absolute path: Ray's workers change directory.
     tokenizer: CodeTokenizer
     frame: Frame
 
@@ -59,8 +61,10 @@ def inspect_backbone(member: Member) -> Backbone:
             pooler = getattr(_auto_class(config).from_config(config), "pooler", None)
         if pooler is None:
             raise UserError(f"{encoder.backbone} has no built-in pooling. Use first, mean or last.")
-    definition, frame = _tokenizer(encoder.backbone)
-    return Backbone(CodeTokenizer(definition, encoder.strip_comments), frame)
+    folder = Path(encoder.backbone)
+    source = str(folder.absolute()) if folder.is_dir() else encoder.backbone
+    definition, frame = _tokenizer(source)
+    return Backbone(source, CodeTokenizer(definition, encoder.strip_comments), frame)
 
 
 def load_encoder(encoder: Encoder, source: str | None = None) -> Any:
@@ -154,7 +158,7 @@ def _loading(name: str) -> Iterator[None]:
         if isinstance(error.__cause__, GatedRepoError):
             raise UserError(
                 f"{name} is gated. Accept its licence at https://huggingface.co/{name}, then run "
-                "`hf auth login` or set HF_TOKEN to a token of that account."
+                "`hf auth login` or set HF_TOKEN to a token of that account, on every node."
             ) from error
         reason = str(error).strip().partition("\n")[0]
         raise UserError(f"Can't load the backbone {name}: {reason}") from error

@@ -67,7 +67,11 @@ class SavedModel:
     def identity(self) -> dict[str, Any]:
         """What decides this model's answers, wherever it is stored."""
         members = {
-            name: {"run": member.provenance["run"], "windows": asdict(member.settings.windows)}
+            name: {
+                "run": member.provenance["run"],
+                "windows": asdict(member.settings.windows),
+                "precision": member.settings.train.precision,
+            }
             for name, member in self.members.items()
         }
         return {"members": members, "ensemble": {"vote": self.vote}}

@@ -39,11 +39,11 @@ class Space:
             described[key] = f"{between}{_extremes(distribution)}"
         return described
 
-    def corners(self, member: Member) -> list[Member]:
-        """`member` at each extreme of the settings that its backbone might refuse."""
+    def corners(self) -> list[dict[str, Any]]:
+        """No change, and each extreme of the settings that a backbone might refuse."""
         keys = [key for key in self.drawn if key.startswith(("encoder.", "windows.size"))]
-        values = product(*(_extremes(self.drawn[key]) for key in keys))
-        return [member, *(override_member(member, dict(zip(keys, v, strict=True))) for v in values)]
+        values = product(*(_extremes(self.drawn[key]) for key in keys)) if keys else ()
+        return [{}, *(dict(zip(keys, corner, strict=True)) for corner in values)]
 
 
 def holds(distribution: BaseDistribution, value: Any) -> bool:

@@ -19,6 +19,7 @@ from codeprint.layout import Layout
 from codeprint.model.store import Logits, SavedModel
 from codeprint.stages.folders import digest
 from codeprint.stages.watch import PRINT_SECONDS
+from codeprint.stages.workers import cause_of
 from codeprint.storage import Location, runs_root
 from codeprint.tracking import Run
 
@@ -46,7 +47,7 @@ def predict(
     file = Location.of(out)
     check_format(file)
     require_unique(split.ids, split.rows)
-    if file in split.rows.files or file.is_folder():
+    if any(file.is_same(source) for source in split.rows.files) or file.is_folder():
         raise UserError(f"{file} is the input or a folder. Choose another --out.")
     ids = hashlib.sha256(repr((split.id_column, split.ids.to_pylist())).encode()).hexdigest()
     facts = model.identity() | {"input": split.digest, "ids": ids}
@@ -112,6 +113,7 @@ def _scored(model: SavedModel, split: Split, resources: Resources) -> Iterator[p
         return
     runtime.start()
     from ray.data import ActorPoolStrategy
+    from ray.exceptions import RayError
 
     from codeprint.stages.streams import code_stream
 
@@ -125,7 +127,10 @@ def _scored(model: SavedModel, split: Split, resources: Resources) -> Iterator[p
         num_gpus=int(layout.gpu),
         max_restarts=resources.retries,  # Ray's default would retry a fatal block for ever.
     )
-    yield from scored.iter_batches(batch_size=None, batch_format="pyarrow")
+    try:
+        yield from scored.iter_batches(batch_size=None, batch_format="pyarrow")
+    except RayError as error:
+        raise RunError(f"Predicting failed: {cause_of(error)}") from error
 
 
 def _checksum(file: Location) -> str:

@@ -68,7 +68,13 @@ def tokenised(member: Member, corpus: Corpus) -> Prepared:
     versions = {name: version(name) for name in ("torch", "transformers")}
     provenance = {"data": corpus.fingerprint, "versions": versions}
     return Prepared(
-        corpus.labels, backbone.tokenizer, backbone.frame, train, validation, provenance
+        backbone.source,
+        corpus.labels,
+        backbone.tokenizer,
+        backbone.frame,
+        train,
+        validation,
+        provenance,
     )
 
 

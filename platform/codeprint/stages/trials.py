@@ -11,7 +11,7 @@ from codeprint.model.store import is_model, open_model
 from codeprint.recipe import override_member, setting_of
 from codeprint.search.space import STRIDE, Space
 from codeprint.search.study import next_params
-from codeprint.search.trials import Trial, discard_beaten, read_trials
+from codeprint.search.trials import Trial, discard_beaten, ranked, read_trials
 from codeprint.stages.prepare import tokenised
 from codeprint.stages.watch import Watch
 from codeprint.stages.workers import release
@@ -20,6 +20,7 @@ from codeprint.tracking import Run
 from codeprint.training.job import Contest, History, Job
 
 log = logging.getLogger(__name__)
+BACKBONE = "encoder.backbone"
 
 
 class Trials:
@@ -38,11 +39,10 @@ class Trials:
         with self.watch:
             trials = read_trials(self.folder)
             # If nothing worked, the cause may have been mended since.
-            all_failed = all(trial.history.outcome == "failed" for trial in trials)
             for trial in trials:
-                if all_failed:
+                if retry := trial.history.outcome == "failed" and not ranked(trials):
                     History().write(trial.folder)
-                if all_failed or trial.history.outcome == "running":
+                if retry or trial.history.outcome == "running":
                     self.unfinished.append(trial)
                 else:
                     self._follow(trial)
@@ -72,8 +72,10 @@ class Trials:
         strides = self.space.strides or (member.windows.stride,)
         longest = min((s for s in strides if s >= member.windows.size), default=max(strides))
         strides = tuple(s for s in strides if s <= longest or s == member.windows.stride)
-        # The recipe's own settings always run to the end, to show what the search gained.
-        contest = Contest(search, strides, can_lose=trial.number > 0)
+        # The first trial on a backbone runs to the end. So does trial 0, which shows the gain.
+        earlier = [t.params for t in read_trials(self.folder) if t.number < trial.number]
+        can_lose = any(params.get(BACKBONE) == trial.params.get(BACKBONE) for params in earlier)
+        contest = Contest(search, strides, can_lose)
         resources = self.recipe.resources
         return Job(self.name, trial.key, trial.folder, settings, data, resources, contest)
 

@@ -46,8 +46,13 @@ def layout_for(recipe: Recipe) -> Layout:
 
 
 def check_search(recipe: Recipe) -> None:
-    for name, space in spaces_for(recipe).items():
-        check_members(space.corners(recipe.members[name]))
+    """Refuse now any result that a member's backbone would refuse after the search."""
+    spaces = spaces_for(recipe)
+    for name, space in spaces.items():
+        for corner in space.corners():
+            check_members(
+                _with_found(recipe, {other: {} for other in spaces} | {name: corner}).values()
+            )
     layout_for(recipe)
 
 
@@ -81,11 +86,14 @@ def tune(
 
 
 def best_recipe(recipe: Recipe, trials: dict[str, list[Trial]]) -> Recipe:
+    winners = {name: ranked(own)[0] for name, own in trials.items()}
+    found = {name: best.params | {STRIDE: best.history.stride} for name, best in winners.items()}
+    search = replace(recipe.search, space=None)
+    return replace(recipe, members=_with_found(recipe, found), search=search)
+
+
+def _with_found(recipe: Recipe, found: dict[str, dict[str, Any]]) -> dict[str, Member]:
     """A member that wasn't searched follows the first that was, in each setting they shared."""
-    found = {}
-    for name, own in trials.items():
-        winner = ranked(own)[0]
-        found[name] = winner.params | {STRIDE: winner.history.stride}
     leader = next(iter(found))
 
     def tuned(name: str, member: Member) -> Member:
@@ -96,16 +104,15 @@ def best_recipe(recipe: Recipe, trials: dict[str, list[Trial]]) -> Recipe:
         }
         return override_member(member, found.get(name, shared))
 
-    members = {name: tuned(name, member) for name, member in recipe.members.items()}
-    return replace(recipe, members=members, search=replace(recipe.search, space=None))
+    return {name: tuned(name, member) for name, member in recipe.members.items()}
 
 
 def _search(
     name: str, recipe: Recipe, corpus: Corpus, space: Space, folder: Location, run: Run
 ) -> list[Trial]:
     member = recipe.members[name]
-    for corner in space.corners(member):
-        tokenised(corner, corpus)
+    for corner in space.corners():
+        tokenised(override_member(member, corner), corpus)
     Trials(name, recipe, corpus, space, folder, run).run(layout_for(recipe))
     trials = read_trials(folder)
     if not ranked(trials):

@@ -17,6 +17,7 @@ from codeprint.storage import Location
 class Prepared:
     """A corpus, tokenised for one backbone."""
 
+    source: str  # Where the backbone's weights are.
     labels: Labels
     tokenizer: CodeTokenizer
     frame: Frame

@@ -44,7 +44,11 @@ class Run:
         torch.manual_seed(train.seed)
         classes, steps = len(job.data.labels), self.plan.total_steps
         self.model = Classifier(
-            load_encoder(encoder), job.data.frame, encoder.pooling, classes, hardware
+            load_encoder(encoder, job.data.source),
+            job.data.frame,
+            encoder.pooling,
+            classes,
+            hardware,
         )
         self.learner = Learner(self.model, job.settings, self.plan.class_counts(), steps)
         self.validation = Validation(job, self.model)
