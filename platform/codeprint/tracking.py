@@ -66,7 +66,9 @@ class Store:
             return found.experiment_id
         # Without a server, MLflow would put artifacts under the working directory.
         artifacts = self.root / "mlflow-artifacts" if self.uri.startswith("sqlite:") else None
-        return self.client.create_experiment(self.experiment_name, artifacts and artifacts.as_uri())
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # The UI's view of runs.
+        location = artifacts and artifacts.as_uri()
+        return self.client.create_experiment(self.experiment_name, location, kind)
 
 
 _open_store = cache(Store)
