@@ -54,6 +54,7 @@ class Store:
     def client(self) -> Any:
         for key, value in QUIET.items():
             os.environ.setdefault(key, value)
+        warnings.filterwarnings("ignore", ".*(type hint|input example)")  # Meant for its own users.
         import mlflow
 
         self.root.mkdir(parents=True, exist_ok=True)
@@ -213,15 +214,14 @@ def _package(model: SavedModel, scratch: Path) -> str:
         Schema([ColSpec(kind, name) for name, kind in answer.items()]),  # type: ignore[arg-type]
     )
     copy_model(model, Location.of(scratch / "model"))
-    with warnings.catch_warnings(action="ignore"):
-        mlflow.pyfunc.save_model(
-            scratch / "package",
-            loader_module="codeprint.inference.serving",
-            data_path=str(scratch / "model"),
-            code_paths=[str(Path(__file__).parent)],
-            signature=signature,
-            pip_requirements=[f"{p}=={version(p).partition('+')[0]}" for p in SERVING_PACKAGES],
-        )
+    mlflow.pyfunc.save_model(
+        scratch / "package",
+        loader_module="codeprint.inference.serving",
+        data_path=str(scratch / "model"),
+        code_paths=[str(Path(__file__).parent)],
+        signature=signature,
+        pip_requirements=[f"{p}=={version(p).partition('+')[0]}" for p in SERVING_PACKAGES],
+    )
     return str(scratch / "package")
 
 

@@ -7,7 +7,6 @@ from codeprint import runtime
 from codeprint.config import Recipe
 from codeprint.corpus.sources import Corpus
 from codeprint.layout import Layout
-from codeprint.model.store import is_model, open_model
 from codeprint.recipe import override_member, setting_of
 from codeprint.search.space import STRIDE, Space
 from codeprint.search.study import next_params
@@ -53,10 +52,6 @@ class Trials:
 
                 log.info("Searching for %s (%s)", self.name, layout)
                 run_trials(self, layout)
-            for trial in read_trials(self.folder):
-                if is_model(trial.folder):
-                    with Run("trial", trial.name, trial.key, self.parent) as run:
-                        run.model(open_model(trial.folder))
 
     def next_job(self) -> Job | None:
         trial = self.unfinished.pop(0) if self.unfinished else self._new_trial()

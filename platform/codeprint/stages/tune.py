@@ -8,6 +8,7 @@ from codeprint.config import Member, Recipe
 from codeprint.corpus.sources import Corpus
 from codeprint.errors import RunError, UserError
 from codeprint.layout import MAX_CPU_RUNS, Layout
+from codeprint.model.store import is_model, open_model
 from codeprint.recipe import dump_recipe, override_member, setting_of
 from codeprint.search.space import STRIDE, Space, load_space
 from codeprint.search.summary import gain, write_summary
@@ -121,4 +122,8 @@ def _search(
     run.tags(best_trial=ranked(trials)[0].name)
     for file in write_summary(folder, space, trials):
         run.artifact(file)
+    for trial in trials:
+        if is_model(trial.folder):
+            with Run("trial", trial.name, trial.key, run) as champion:
+                champion.model(open_model(trial.folder))
     return trials
