@@ -36,6 +36,8 @@ class Loss:
     smoothing: float = within(0.05, ge=0, lt=1)
     weight_exponent: float = within(0.5, ge=0, le=4)
     formula: Literal["row", "torch"] = "row"
+    focal: float = within(0.0, ge=0)
+    contrastive: float = within(0.0, ge=0)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Sampling:
     share: float = within(1.0, gt=0, le=1)
     majority_share: float | None = within(None, gt=0, lt=1)
     redraw: bool = True
+    thin_to: float | None = within(None, gt=0, lt=1)
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,8 @@ class Data:
     id_column: str = "id"
     validation_share: float = within(0.1, gt=0, lt=0.5)
     test_share: float = within(0.1, ge=0, lt=0.5)
+    group_column: str | None = None
+    held_out: tuple[str, ...] = ()
     seed: int = within(0, ge=0)
 
 
@@ -93,6 +98,7 @@ class Search:
     minutes: float | None = within(None, gt=0)
     share: float = within(1.0, gt=0, le=1)
     epochs: int | None = within(None, ge=1)
+    warm_share: float = within(0.0, ge=0, lt=1)
     reduction: int = within(3, ge=1)
     grace_steps: int = within(100, ge=1)
     check_rows: int = within(4000, ge=1)
@@ -116,6 +122,7 @@ class Resources:
     workers: int | None = within(None, ge=1)
     parallel: int | None = within(None, ge=1)
     micro_batch_tokens: int | None = within(None, ge=1)
+    compile: bool | None = None
     checkpoint_minutes: float = within(10.0, ge=0)
     retries: int = within(2, ge=0)
 

@@ -117,7 +117,7 @@ def _resolve(
             else:
                 near = own_keys if key.startswith("members.") else MEMBER_KEYS + RECIPE_KEYS
                 raise unknown("setting", key, near)
-    for key in ("search.members", "report.slices"):
+    for key in ("search.members", "report.slices", "data.held_out"):
         flat[key] = _as_list(flat.get(key))
     for name in kept + flat["search.members"]:
         if name not in names:
