@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from codeprint.config import Data
 from codeprint.corpus import demo, semeval
+from codeprint.corpus.groups import hold_out_groups
 from codeprint.corpus.labels import Labels
 from codeprint.corpus.sampling import Ints, stratified
 from codeprint.corpus.splits import Split, find_column, open_split
@@ -34,6 +36,7 @@ class Corpus:
     validation: Split
     test: Split | None  # Labelled, and used for nothing but the final score.
     submission: Split | None  # Unlabelled.
+    held_out: tuple[str, ...] = ()  # The values of `data.group_column` that training lacks.
 
     @property
     def fingerprint(self) -> str:
@@ -47,14 +50,23 @@ class Corpus:
 
 def open_corpus(source: str, data: Data) -> Corpus:
     place = _locate(source)
-    train, validation, test, submission = (
-        _folder_splits(place, data) if place.is_folder() else _cut(open_split([place], data), data)
-    )
+    if data.held_out and not data.group_column:
+        raise UserError("data.held_out names values of a column. Name it with data.group_column.")
+    if place.is_folder():
+        train, validation, test, submission = _folder_splits(place, data)
+        pool = train.followed_by(validation)
+        validates = np.arange(len(pool)) >= len(train)
+    else:
+        pool, validates, test = _cut(open_split([place], data), data)
+        train, validation = (pool.subset(np.flatnonzero(side)) for side in (~validates, validates))
+        submission = None
     labels = Labels.seen_in(train.known_labels(), _label_map(place))
+    labels.classes_of(validation.known_labels(), str(validation.rows))
+    held_out: tuple[str, ...] = ()
+    if data.group_column:
+        train, validation, held_out = hold_out_groups(pool, validates, labels, data)
     name = "demo" if source == "demo" else place.name.partition(".")[0]
-    corpus = Corpus(name, labels, train, validation, test, submission)
-    corpus.classes(validation)
-    return corpus
+    return Corpus(name, labels, train, validation, test, submission, held_out)
 
 
 def open_input(source: str, data: Data, *, labelled: bool) -> Split:
@@ -133,8 +145,9 @@ def _folder_splits(folder: Location, data: Data) -> tuple[Split, Split, Split | 
     return open_split(files["train"], data), open_split(files["validation"], data), test, submission
 
 
-def _cut(whole: Split, data: Data) -> tuple[Split, Split, Split | None, None]:
-    """A seeded, stratified split. Every class keeps a training row."""
+def _cut(whole: Split, data: Data) -> tuple[Split, NDArray[np.bool_], Split | None]:
+    """A seeded, stratified split: the rows outside the test split, which of them validate, and
+    the test split. Every class keeps a training row."""
     classes = Labels.seen_in(whole.known_labels(), {}).classes_of(whole.labels, str(whole.rows))
 
     def held_out(share: float) -> Ints:
@@ -142,11 +155,10 @@ def _cut(whole: Split, data: Data) -> tuple[Split, Split, Split | None, None]:
 
     # With one seed, the smaller draw lies within the larger.
     both, test = held_out(data.validation_share + data.test_share), held_out(data.test_share)
-    validation, train = np.setdiff1d(both, test), np.setdiff1d(np.arange(len(whole)), both)
-    if not len(validation):
+    rest = np.setdiff1d(np.arange(len(whole)), test)
+    if len(both) == len(test):
         raise UserError(f"{whole.rows} has too few rows in each class to hold any out.")
-    test_split = whole.subset(test) if len(test) else None
-    return whole.subset(train), whole.subset(validation), test_split, None
+    return whole.subset(rest), np.isin(rest, both), whole.subset(test) if len(test) else None
 
 
 def _label_map(place: Location) -> dict[str, str]:

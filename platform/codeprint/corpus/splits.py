@@ -67,6 +67,22 @@ class Split:
             digest=hashlib.sha256(self.digest.encode() + chosen.tobytes()).hexdigest(),
         )
 
+    def followed_by(self, other: "Split") -> "Split":
+        """The rows of two whole splits, with the columns that they share."""
+        columns = [field for field in self.schema if field.name in other.schema.names]
+        ids = [self.ids, other.ids]
+        if self.ids.type != other.ids.type:
+            ids = [part.cast(pa.string()) for part in ids]
+        return replace(
+            self,
+            rows=Rows(self.rows.files + other.rows.files),
+            schema=pa.schema(columns),
+            ids=pa.concat_arrays(ids),
+            labels=pa.concat_arrays([self.known_labels(), other.known_labels()]),
+            lengths=np.concatenate([self.lengths, other.lengths]),
+            digest=hashlib.sha256((self.digest + other.digest).encode()).hexdigest(),
+        )
+
     def known_labels(self) -> pa.Array:
         if self.labels is None:
             raise no_column(self.rows, self.schema, "label")
