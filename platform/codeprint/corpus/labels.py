@@ -11,7 +11,28 @@ import pyarrow.compute as pc
 from codeprint.corpus.sampling import Ints
 from codeprint.errors import UserError
 
-INTEGER = re.compile(r"0|-?[1-9]\d*")
+INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
+
+
+def tidied(cells: pa.Array, where: str) -> pa.Array:
+    """Labels without their padding, and 1.0 as 1. A slip must not become a class of its own."""
+    labels = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), r"^(-?\d+)[.,]0+$", r"\1")
+    is_id = pc.match_substring_regex(labels, f"^(?:{INTEGER.pattern})$")
+    if len(labels) / 2 < is_id.true_count < len(labels):
+        row = pc.index(is_id, False).as_py()
+        raise UserError(
+            f"{where}, row {row + 1}: the label is {labels[row].as_py()!r}, but most labels are "
+            "ids. Use ids alone, or names alone."
+        )
+    spellings: dict[str, str] = {}
+    for label in labels.unique().to_pylist():
+        if (first := spellings.setdefault(label.casefold(), label)) != label:
+            raise UserError(
+                f"{where}, row {pc.index(labels, label).as_py() + 1}: the label {label!r} is "
+                f"spelled {first!r} in an earlier row. Use one spelling."
+            )
+    return labels
 
 
 def distinct(labels: pa.Array) -> list[str]:

@@ -2,41 +2,50 @@
 
 import hashlib
 import json
-import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from codeprint.config import Data
-from codeprint.corpus import demo, semeval
+from codeprint.corpus import cuts, demo, hub
+from codeprint.corpus.duplicates import find_duplicates
+from codeprint.corpus.folders import parts_in, places_of_corpus, repository_at, split_places
 from codeprint.corpus.groups import hold_out_groups
-from codeprint.corpus.labels import Labels
-from codeprint.corpus.sampling import Ints, stratified
-from codeprint.corpus.splits import Split, find_column, open_split
-from codeprint.corpus.tables import FORMATS, format_of, schema_of
+from codeprint.corpus.labels import MISSING, Labels
+from codeprint.corpus.sampling import Ints
+from codeprint.corpus.splits import Part, Rows, Split, open_split
+from codeprint.corpus.tables import Table, find_column
 from codeprint.errors import UserError
 from codeprint.storage import Location, runs_root
 
-# The whole name of a split's file or folder, without its suffix. The longer forms are SemEval's.
-SPLIT_NAME = re.compile(
-    r"(?:task_[abc]_)?(?:(?P<train>train|training_set)|(?P<validation>validation(?:_set)?)"
-    r"|(?P<sample>test_(?:set_)?sample)|(?P<test>test))(?:[-_]\d+(?:-of-\d+)?)?",
-    re.IGNORECASE,
-)
+LABEL_MAP = "id_to_label.json"
+
+
+@dataclass(frozen=True)
+class Given:
+    """The rows as they came, before any are held out."""
+
+    name: str
+    splits: dict[str, Split]  # Some of train, validation, test and submission, or else "all".
+    label_map: dict[str, str]
+    map_file: Location  # Where a label map is, or would be, read from.
 
 
 @dataclass(frozen=True)
 class Corpus:
-    name: str
+    given: Given
     labels: Labels
     train: Split
     validation: Split
     test: Split | None  # Labelled, and used for nothing but the final score.
     submission: Split | None  # Unlabelled.
     held_out: tuple[str, ...] = ()  # The values of `data.group_column` that training lacks.
+
+    @property
+    def name(self) -> str:
+        return self.given.name
 
     @property
     def fingerprint(self) -> str:
@@ -48,32 +57,61 @@ class Corpus:
         return self.labels.classes_of(split.known_labels(), str(split.rows))
 
 
-def open_corpus(source: str, data: Data) -> Corpus:
-    place = _locate(source)
+def open_corpus(source: str | Path, data: Data = Data()) -> Corpus:
     if data.held_out and not data.group_column:
         raise UserError("data.held_out names values of a column. Name it with data.group_column.")
-    if place.is_folder():
-        train, validation, test, submission = _folder_splits(place, data)
-        pool = train.followed_by(validation)
+    given = open_given(source, data)
+    first, test = next(iter(given.splits.values())), given.splits.get("test")
+    labels = Labels.seen_in(first.known_labels(), given.label_map)
+    if validation := given.splits.get("validation"):
+        labels.classes_of(validation.known_labels(), str(validation.rows))
+        train, pool = first, first.followed_by(validation)
         validates = np.arange(len(pool)) >= len(train)
     else:
-        pool, validates, test = _cut(open_split([place], data), data)
-        train, validation = (pool.subset(np.flatnonzero(side)) for side in (~validates, validates))
-        submission = None
-    labels = Labels.seen_in(train.known_labels(), _label_map(place))
-    labels.classes_of(validation.known_labels(), str(validation.rows))
+        side = _sides(first, labels, data, 0 if test else data.test_share)
+        train, validation = (
+            first.subset(np.flatnonzero(side == one)) for one in (cuts.TRAIN, cuts.VALIDATION)
+        )
+        test = test or first.subset(np.flatnonzero(side == cuts.TEST)) or None
+        pool = first.subset(np.flatnonzero(side != cuts.TEST))
+        validates = side[side != cuts.TEST] == cuts.VALIDATION
     held_out: tuple[str, ...] = ()
     if data.group_column:
         train, validation, held_out = hold_out_groups(pool, validates, labels, data)
-    name = "demo" if source == "demo" else place.name.partition(".")[0]
-    return Corpus(name, labels, train, validation, test, submission, held_out)
+    if not validation:
+        raise UserError(
+            f"{first.rows} has too few rows in each class to hold any out. "
+            "Rows that are near duplicates count as one."
+        )
+    return Corpus(given, labels, train, validation, test, given.splits.get("submission"), held_out)
 
 
-def open_input(source: str, data: Data, *, labelled: bool) -> Split:
-    """The rows to predict or to score against: a file, shards, or else a corpus's test split."""
-    place = _locate(source)
-    if source != "demo" and not (place.is_folder() and "train" in _split_files(place)):
-        return open_split(_tables_in(place), data, labelled=labelled)
+def open_given(source: str | Path, data: Data = Data()) -> Given:
+    place = locate(source)
+    places = places_of_corpus(place)
+    parts = {name: parts_in(found, data.code_column, data) for name, found in places.items()}
+    if "test" in parts and not _has_labels(parts["test"], data):
+        parts["submission"] = parts.pop("test")
+    if "sample" in parts:
+        parts.setdefault("test", parts["sample"])
+    splits = {
+        name: open_split(parts[name], data, labelled=name != "submission")
+        for name in ("all", "train", "validation", "test", "submission")
+        if name in parts
+    }
+    file = (place if place.is_folder() else place.parent) / LABEL_MAP
+    label_map = _label_map(file, next(iter(splits.values())).rows.parts[0], data)
+    return Given(hub.name_of(source) or place.name.partition(".")[0], splits, label_map, file)
+
+
+def open_input(source: str | Path, data: Data = Data(), *, labelled: bool) -> Split:
+    """The rows to predict or to score against: a file, shards, source files, or else a corpus's
+    test split."""
+    place = locate(source)
+    if not labelled and (tree := repository_at(place, data)):
+        return open_split([tree], data)
+    if source != "demo" and not split_places(place):
+        return open_split(parts_in([place], data.code_column, data), data, labelled=labelled)
     corpus = open_corpus(source, data)
     if corpus.test and corpus.submission and not labelled:
         raise UserError(
@@ -86,86 +124,43 @@ def open_input(source: str, data: Data, *, labelled: bool) -> Split:
     return split
 
 
-def _locate(source: str) -> Location:
+def locate(source: str | Path) -> Location:
     if source == "demo":
         return _demo_file()
-    place = semeval.download(source) if source.startswith("semeval:") else Location.of(source)
+    place = hub.download(str(source)) if hub.name_of(source) else Location.of(source)
     if not place.exists():
         raise UserError(f"There is no file or folder at {source}.")
     return place
 
 
-def _demo_file() -> Location:
-    makings = demo.MACHINE_ROWS.read_bytes() + Path(demo.__file__).read_bytes()
-    key = hashlib.sha256(makings + sys.version.encode()).hexdigest()[:12]
-    file = runs_root() / "cache" / f"demo-{key}.jsonl"
+def _sides(split: Split, labels: Labels, data: Data, test_share: float) -> Ints:
+    classes, groups = labels.classes_of(split.labels, ""), find_duplicates([split]).near
+    return cuts.sides(classes, groups, data.validation_share, test_share, data.seed)
+
+
+def _has_labels(parts: list[Part], data: Data) -> bool:
+    """A test split to submit may keep the column, and leave it empty or, on the hub, at -1."""
+    column = find_column(parts[0].schema, data.label_column)
+    if column is None:
+        return False
+    seen = Rows(tuple(parts)).column(column).unique().to_pylist()
+    return not set(seen) <= {None, "-1", *MISSING}
+
+
+def _label_map(file: Location, first: Part, data: Data) -> dict[str, str]:
     if not file.exists():
-        file.write_text("".join(json.dumps(row) + "\n" for row in demo.demo_rows()))
-    return file
-
-
-def _tables_in(place: Location) -> list[Location]:
-    if not place.is_folder():
-        return [place]
-    files = [file for file in place.children() if format_of(file) and file.name[0] not in "._"]
-    if not files:
-        raise UserError(f"{place} holds no .{', .'.join(FORMATS)} file.")
-    if len({format_of(file) for file in files}) > 1:
-        raise UserError(f"{place} mixes file formats, so it may hold the same rows twice.")
-    return files
-
-
-def _split_files(folder: Location) -> dict[str, list[Location]]:
-    found: dict[str, list[Location]] = {}
-    for child in folder.children():
-        match = SPLIT_NAME.fullmatch(child.name.partition(".")[0])
-        if match and (format_of(child) or child.is_folder()):
-            found.setdefault(str(match.lastgroup), []).extend(_tables_in(child))
-    for split, files in found.items():
-        if len({format_of(file) for file in files}) > 1:
-            raise UserError(f"{folder} holds its {split} split in two formats. Keep one.")
-    return found
-
-
-def _folder_splits(folder: Location, data: Data) -> tuple[Split, Split, Split | None, Split | None]:
-    files = _split_files(folder)
-    for needed in ("train", "validation"):
-        if needed not in files:
-            raise UserError(
-                f"{folder} has no {needed} file (.{', .'.join(FORMATS)}). "
-                "To split one file automatically, pass that file."
-            )
-    if "test" in files and not find_column(schema_of(files["test"][0]), data.label_column):
-        files["submission"] = files.pop("test")
-    if "sample" in files:
-        files.setdefault("test", files["sample"])
-    test, submission = (
-        open_split(files[name], data) if name in files else None for name in ("test", "submission")
-    )
-    return open_split(files["train"], data), open_split(files["validation"], data), test, submission
-
-
-def _cut(whole: Split, data: Data) -> tuple[Split, NDArray[np.bool_], Split | None]:
-    """A seeded, stratified split: the rows outside the test split, which of them validate, and
-    the test split. Every class keeps a training row."""
-    classes = Labels.seen_in(whole.known_labels(), {}).classes_of(whole.labels, str(whole.rows))
-
-    def held_out(share: float) -> Ints:
-        return stratified(classes, data.seed, lambda size: min(round(size * share), size - 1))
-
-    # With one seed, the smaller draw lies within the larger.
-    both, test = held_out(data.validation_share + data.test_share), held_out(data.test_share)
-    rest = np.setdiff1d(np.arange(len(whole)), test)
-    if len(both) == len(test):
-        raise UserError(f"{whole.rows} has too few rows in each class to hold any out.")
-    return whole.subset(rest), np.isin(rest, both), whole.subset(test) if len(test) else None
-
-
-def _label_map(place: Location) -> dict[str, str]:
-    file = place / "id_to_label.json"
-    if not (place.is_folder() and file.exists()):
-        return semeval.label_map(place.name)
+        own = first.class_names(data.label_column) if isinstance(first, Table) else {}
+        return own or hub.label_map(file.parent.name)
     try:
         return {str(key): str(name) for key, name in file.read_json().items()}
     except (ValueError, AttributeError) as error:
         raise UserError(f'{file} must be a JSON object such as {{"0": "human"}}.') from error
+
+
+def _demo_file() -> Location:
+    makings = demo.MACHINE_ROWS.read_bytes() + Path(demo.__file__).read_bytes()
+    key = hashlib.sha256(makings + sys.version.encode()).hexdigest()[:12]
+    file = runs_root() / "cache" / f"demo.{key}.jsonl"
+    if not file.exists():
+        file.write_text("".join(json.dumps(row) + "\n" for row in demo.demo_rows()))
+    return file

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,27 +10,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeprint.config import Data
+from codeprint.corpus.labels import MISSING, tidied
+from codeprint.corpus.records import LIMIT, ROW_BYTES
 from codeprint.corpus.sampling import Ints
-from codeprint.corpus.tables import read_table, schema_of
+from codeprint.corpus.tables import Table, find_column
+from codeprint.corpus.trees import Tree
 from codeprint.errors import UserError
 from codeprint.storage import Location
+
+Part = Table | Tree
 
 
 @dataclass(frozen=True)
 class Rows:
     """Some or all of the rows of some files. Small enough to send to a worker."""
 
-    files: tuple[Location, ...]
+    parts: tuple[Part, ...]
     chosen: Ints | None = None
 
     def __str__(self) -> str:
-        return str(self.files[0] if len(self.files) == 1 else self.files[0].parent)
+        first = self.parts[0].place
+        return str(first if len(self.parts) == 1 else first.parent)
+
+    @property
+    def files(self) -> list[Location]:
+        return [file for part in self.parts for file in part.files]
 
     def read(self, column: str) -> Iterator[pa.Array]:
         start = 0
-        for file in self.files:
-            for table in read_table(file, [column]):
-                cells, stop = table[column].combine_chunks(), start + len(table)
+        for part in self.parts:
+            for table in part.read([column]):
+                cells, stop = _whole(table[0]), start + len(table)
                 if self.chosen is not None:
                     low, high = np.searchsorted(self.chosen, [start, stop])
                     cells = cells.take(self.chosen[low:high] - start)
@@ -60,7 +71,7 @@ class Split:
         in_files = chosen if self.rows.chosen is None else self.rows.chosen[chosen]
         return replace(
             self,
-            rows=Rows(self.rows.files, in_files),
+            rows=Rows(self.rows.parts, in_files),
             ids=self.ids.take(chosen),
             labels=None if self.labels is None else self.labels.take(chosen),
             lengths=self.lengths[chosen],
@@ -69,13 +80,13 @@ class Split:
 
     def followed_by(self, other: "Split") -> "Split":
         """The rows of two whole splits, with the columns that they share."""
-        columns = [field for field in self.schema if field.name in other.schema.names]
+        columns = [field for field in self.schema if find_column(other.schema, field.name)]
         ids = [self.ids, other.ids]
         if self.ids.type != other.ids.type:
             ids = [part.cast(pa.string()) for part in ids]
         return replace(
             self,
-            rows=Rows(self.rows.files + other.rows.files),
+            rows=Rows(self.rows.parts + other.rows.parts),
             schema=pa.schema(columns),
             ids=pa.concat_arrays(ids),
             labels=pa.concat_arrays([self.known_labels(), other.known_labels()]),
@@ -89,78 +100,93 @@ class Split:
         return self.labels
 
 
-def find_column(schema: pa.Schema, name: str) -> str | None:
-    """The column as the file spells it, in any letter case."""
-    matches = [column for column in schema.names if column.strip().lower() == name.lower()]
-    if len(matches) > 1 and matches.count(name) != 1:
-        raise UserError(f"The columns {matches} could each be {name!r}. Rename all but one.")
-    return name if name in matches else next(iter(matches), None)
-
-
 def no_column(rows: Rows, schema: pa.Schema, role: str) -> UserError:
+    shown = ", ".join(repr(name[:40]) for name in schema.names[:30])
     return UserError(
-        f"{rows} has no {role} column. Its columns are {', '.join(map(repr, schema.names))}. "
+        f"{rows} has no {role} column. Its columns are {shown}. "
         f"Name the right one with data.{role}_column=NAME."
     )
-
-
-def read_ids(rows: Rows, schema: pa.Schema, data: Data, count: int) -> tuple[str, pa.Array]:
-    """The id column's name and values. Without one, `id` and the row numbers from 0."""
-    name = find_column(schema, data.id_column)
-    if name is None and data.id_column != Data.id_column:
-        raise no_column(rows, schema, "id")
-    if name is None:
-        return "id", pa.array(np.arange(count))
-    ids = _filled(rows, name)
-    if pa.types.is_integer(kind := schema.field(name).type):
-        try:
-            return name, ids.cast(kind)
-        except pa.ArrowInvalid:  # JSON Lines whose later ids are not all integers.
-            pass
-    return name, ids
-
-
-def read_labels(rows: Rows, schema: pa.Schema, data: Data) -> pa.Array | None:
-    name = find_column(schema, data.label_column)
-    return None if name is None else pc.utf8_trim_whitespace(_filled(rows, name))
 
 
 def require_unique(ids: pa.Array, where: object) -> None:
     counts = ids.value_counts()
     if len(counts) < len(ids):
-        first = counts.filter(pc.greater(counts.field("counts"), 1))[0]["values"].as_py()
-        raise UserError(f"{where} repeats the id {first!r}. Each row needs an id of its own.")
+        repeated = counts.filter(pc.greater(counts.field("counts"), 1))[0]["values"]
+        first, second = pc.indices_nonzero(pc.equal(ids, repeated))[:2].to_pylist()
+        raise UserError(
+            f"{where} repeats the id {repeated.as_py()!r}, in rows {first + 1} and {second + 1}. "
+            "Each row needs an id of its own."
+        )
 
 
-def open_split(files: Sequence[Location], data: Data, *, labelled: bool = True) -> Split:
+def open_split(parts: Sequence[Part], data: Data, *, labelled: bool = True) -> Split:
     """Check the files and index them. Unless `labelled`, a label column is left unread."""
-    rows, schema = Rows(tuple(files)), schema_of(files[0])
-    for file in files[1:]:
-        if set(schema_of(file).names) != set(schema.names):
-            raise UserError(f"{file} and {files[0]} have different columns.")
-    code_column = find_column(schema, data.code_column)
+    return _index(parts, data, "code", labelled=labelled)
+
+
+def open_answers(parts: Sequence[Part], data: Data) -> tuple[pa.Array, pa.Array]:
+    """Ids and labels, from files that need have no code."""
+    split = _index(parts, replace(data, code_column=data.label_column), "label", labelled=True)
+    return split.ids, split.known_labels()
+
+
+def _index(parts: Sequence[Part], data: Data, role: str, *, labelled: bool) -> Split:
+    rows, schema = Rows(tuple(parts)), parts[0].schema
+    for part in parts[1:]:
+        if {*map(str.lower, part.schema.names)} != {*map(str.lower, schema.names)}:
+            raise UserError(f"{part.place} and {parts[0].place} have different columns.")
+    code_column, id_column = (find_column(schema, n) for n in (data.code_column, data.id_column))
+    label_column = find_column(schema, data.label_column) if labelled else None
     if code_column is None:
-        raise no_column(rows, schema, "code")
-    digest, parts = hashlib.sha256(), [np.zeros(0, np.int64)]
-    for cells in rows.read(code_column):
-        if cells.null_count:
-            row = sum(map(len, parts)) + pc.index(cells.is_null(), True).as_py()
-            raise UserError(f"{rows}, row {row + 1}: {code_column!r} is missing.")
-        digest.update("".join(cells.to_pylist()).encode())
-        parts.append(pc.utf8_length(cells).to_numpy())
-    lengths = np.concatenate(parts)
-    if not len(lengths):
+        raise no_column(rows, schema, role)
+    if id_column is None and data.id_column != Data.id_column:
+        raise no_column(rows, schema, "id")
+
+    digest, sizes = hashlib.sha256(), []
+    kept: dict[str, list[pa.Array]] = {name: [] for name in (id_column, label_column) if name}
+    for block in _checked(parts, code_column, id_column, label_column):
+        code = _whole(block[code_column])
+        offsets = np.frombuffer(code.buffers()[1], np.int32)[code.offset :]
+        digest.update(code.buffers()[2][offsets[0] : offsets[len(code)]])
+        sizes.append(pc.utf8_length(code).to_numpy())
+        for name, chunks in kept.items():
+            chunks.append(_whole(block[name]))
+    if not sizes:
         raise UserError(f"{rows} has no rows.")
-    labels = read_labels(rows, schema, data) if labelled else None
+    lengths = np.concatenate(sizes, dtype=np.int64)
+    labels = tidied(pa.concat_arrays(kept[label_column]), str(rows)) if label_column else None
     digest.update(lengths.tobytes())
     digest.update("\n".join([] if labels is None else labels.to_pylist()).encode())
-    id_column, ids = read_ids(rows, schema, data, len(lengths))
+
+    ids = pa.concat_arrays(kept[id_column]) if id_column else pa.array(np.arange(len(lengths)))
+    if id_column and pa.types.is_integer(kind := schema.field(id_column).type):
+        with suppress(pa.ArrowInvalid):  # In JSON Lines, a later id may be text, even "007".
+            ids = ids.cast(kind) if ids.cast(kind).cast(pa.string()) == ids else ids
+    id_column = id_column or "id"
     return Split(rows, schema, code_column, id_column, ids, labels, lengths, digest.hexdigest())
 
 
-def _filled(rows: Rows, column: str) -> pa.Array:
-    cells = rows.column(column)
-    row = pc.index(pc.equal(pc.utf8_trim_whitespace(cells.fill_null("")), ""), True).as_py()
-    if row >= 0:
-        raise UserError(f"{rows}, row {row + 1}: {column!r} is missing.")
-    return cells
+def _checked(
+    parts: Sequence[Part], code: str, id: str | None, label: str | None
+) -> Iterator[pa.Table]:
+    for part in parts:
+        start = 0
+        for block in part.read(list(dict.fromkeys(filter(None, (code, id, label))))):
+            faults = [
+                (block[code].is_null(), f"{code!r} is missing"),
+                (pc.greater(pc.binary_length(block[code]), ROW_BYTES), f"{code!r} is over {LIMIT}"),
+            ]
+            for name, absent in ((id, [""]), (label, MISSING)):
+                if name:
+                    cells = pc.utf8_trim_whitespace(block[name].fill_null(""))
+                    faults.append((pc.is_in(cells, pa.array(absent)), f"{name!r} is missing"))
+            for at_fault, fault in faults:
+                if (row := pc.index(at_fault, True).as_py()) >= 0:
+                    raise UserError(f"{part.place}, row {start + row + 1}: {fault}.")
+            start += len(block)
+            yield block
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    """Unlike `combine_chunks`, this doesn't copy a column that is in one piece already."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeprint.config import Data
+from codeprint.corpus.folders import parts_in, split_places
 from codeprint.corpus.labels import Labels, are_ids, distinct
-from codeprint.corpus.sources import open_input
-from codeprint.corpus.splits import Rows, no_column, read_ids, read_labels, require_unique
-from codeprint.corpus.tables import schema_of
+from codeprint.corpus.sources import locate, open_input
+from codeprint.corpus.splits import open_answers, require_unique
 from codeprint.errors import UserError
 from codeprint.metrics import confusion, summarise
 from codeprint.storage import Location
@@ -51,16 +51,12 @@ def headline(summary: dict[str, Any], prefix: str = "") -> dict[str, float]:
 
 def _answers(source: str, data: Data) -> tuple[pa.Array, pa.Array]:
     """Ids and labels, as text. A file needs no code."""
-    file = Location.of(source) if not source.startswith("semeval:") else None
-    if source != "demo" and file and file.exists() and not file.is_folder():
-        rows, schema = Rows((file,)), schema_of(file)
-        if (labels := read_labels(rows, schema, data)) is None:
-            raise no_column(rows, schema, "label")
-        if not len(labels):
-            raise UserError(f"{file} has no rows.")
-        _, ids = read_ids(rows, schema, data, len(labels))
-    else:
+    place = locate(source)
+    if source == "demo" or split_places(place):
         split = open_input(source, data, labelled=True)
         ids, labels = split.ids, split.known_labels()
+    else:
+        ids, labels = open_answers(parts_in([place], data.label_column, data), data)
+    ids = pc.utf8_trim_whitespace(ids.cast(pa.string()))
     require_unique(ids, source)
-    return ids.cast(pa.string()), labels
+    return ids, labels
