@@ -27,6 +27,7 @@ class Header:
     lines: int  # Down to the header itself.
     delimiter: str
     names: tuple[str, ...]
+    spaced: bool = False  # The file is typed with a space after each delimiter.
 
 
 def find_header(file: Location, key: str) -> Header:
@@ -39,7 +40,10 @@ def find_header(file: Location, key: str) -> Header:
             # A line as full as this one is no title, so this one is data that happens to say `key`.
             titled = all(_filled(row) < max(_filled(names), 2) for row in rows[mark][:number])
             if titled and key.lower() in map(str.lower, names):
-                return Header(number + 1, mark, names)
+                below = next(csv.reader(head[number + 1 : number + 2], delimiter=mark), [])
+                others = [c for n, c in zip(names, below, strict=False) if n.lower() != key.lower()]
+                spaced = any(cell.startswith(" ") for cell in others)
+                return Header(number + 1, mark, names, spaced)
     for number, line in enumerate(head):
         if line.strip():
             mark = max(DELIMITERS, key=lambda mark: len(rows[mark][number]))
@@ -51,7 +55,9 @@ def csv_rows(file: Location, header: Header) -> Iterator[list[str]]:
     """Each row has a cell for every named column."""
     csv.field_size_limit(max(ROW_BYTES, csv.field_size_limit()))
     lines = islice(_lines(file), header.lines, None)
-    reader = csv.reader(lines, delimiter=header.delimiter, strict=True)
+    reader = csv.reader(
+        lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
+    )
     width = max(place for place, name in enumerate(header.names, 1) if name)
     line = header.lines + 1
     try:
@@ -74,7 +80,7 @@ def csv_rows(file: Location, header: Header) -> Iterator[list[str]]:
 
 
 def json_rows(file: Location, key: str) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(_lines(file, newline="\n"), 1):
+    for number, line in enumerate(_lines(file), 1):
         if line.isspace():
             continue
         try:
@@ -102,10 +108,10 @@ def json_text(value: Any) -> str | None:
     return value if value.isascii() else value.encode(errors="backslashreplace").decode()
 
 
-def _lines(file: Location, newline: str = "") -> Iterator[str]:
+def _lines(file: Location) -> Iterator[str]:
     longest, number = 6 * ROW_BYTES, 0  # JSON's escapes take up to 6 characters for a byte.
     stream = file.system.open_input_stream(file.path)  # It decompresses by the suffix.
-    with io.TextIOWrapper(stream, "utf-8-sig", newline=newline) as text:
+    with io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
         try:
             while line := text.readline(longest):
                 number += 1

@@ -94,7 +94,7 @@ def open_given(source: str | Path, data: Data = Data()) -> Given:
         parts["submission"] = parts.pop("test")
     if "sample" in parts:
         parts.setdefault("test", parts["sample"])
-    splits = {
+    splits: dict[str, Split] = {
         name: open_split(parts[name], data, labelled=name != "submission")
         for name in ("all", "train", "validation", "test", "submission")
         if name in parts

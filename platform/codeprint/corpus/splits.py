@@ -121,7 +121,15 @@ def require_unique(ids: pa.Array, where: object) -> None:
 
 def open_split(parts: Sequence[Part], data: Data, *, labelled: bool = True) -> Split:
     """Check the files and index them. Unless `labelled`, a label column is left unread."""
-    return _index(parts, data, "code", labelled=labelled)
+    split = _index(parts, data, "code", labelled=labelled)
+    if split.labels is not None and not split.lengths.any():
+        raise UserError(f"{split.rows}: {split.code_column!r} is empty in every row.")
+    is_new = split.labels is not None and split.labels[-1] not in split.labels[:-1].unique()
+    if not split.lengths[-1] and (is_new or str(split.ids[-1]).lower().startswith("total")):
+        raise UserError(
+            f"{split.rows}, row {len(split)} has no code, and looks like totals. Delete it."
+        )
+    return split
 
 
 def open_answers(parts: Sequence[Part], data: Data) -> tuple[pa.Array, pa.Array]:

@@ -137,7 +137,8 @@ def _ignores_in(folder: Location) -> Ignores:
 
 def _outer_ignores(folder: Location) -> Ignores:
     """Those above `folder` in its repository, unless they ignore the very folder that was named."""
-    ignores, above = [], folder
+    ignores: Ignores = []
+    above = folder
     while not (above / ".git").exists():
         if above.parent.path in (above.path, ""):
             return []
