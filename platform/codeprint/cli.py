@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -37,6 +38,7 @@ Out = Annotated[str | None, typer.Option("--out", help="The folder to write, or 
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, by dotted path.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the settings and resources only.")]
 
 
@@ -56,6 +58,34 @@ def pipeline(
     if dry_run:
         return display.plan(settings, search=settings.search.space is not None)
     display.finished(stage.pipeline(settings, _corpus(data, settings), out))
+
+
+@app.command()
+def audit(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[DATA] [KEY=VALUE]...", help="The corpus, as --data names it."),
+    ] = None,
+    recipe: RecipeName = "small",
+    data: Source = "demo",
+    as_json: AsJson = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Find what in a corpus would waste a training run."""
+    from codeprint import display
+    from codeprint.corpus.sources import open_given
+    from codeprint.stages import audit as stage
+    from codeprint.views.audit import print_audit
+
+    named, overrides = _parted(arguments or [])
+    settings = _recipe(recipe, [*named[1:], *overrides])
+    if dry_run:
+        return display.plan(settings, train=False)
+    found = stage.audit(settings, open_given(named[0] if named else data, settings.data))
+    summary = {"passed": not found.errors} | asdict(found)
+    print(json.dumps(summary)) if as_json else print_audit(found)
+    if found.errors:
+        raise UserError(" ".join(found.errors))
 
 
 @app.command()
@@ -131,8 +161,8 @@ def ensemble(
     from codeprint.stages import ensemble as stage
     from codeprint.stages.models import adjusted, find_members
 
-    overrides = [argument for argument in arguments if re.match(r"[\w.-]+=", argument)]
-    members = [m for one in arguments if one not in overrides for m in find_members(one)]
+    named, overrides = _parted(arguments)
+    members = [member for one in named for member in find_members(one)]
     model, settings = adjusted(stage.join(members), parse_overrides(overrides))
     if dry_run:
         return display.plan(settings, train=False)
@@ -172,14 +202,20 @@ def evaluate(
     predictions: Annotated[str, typer.Argument(help="A file with ids and labels.")],
     gold: Annotated[str, typer.Argument(help="The true labels: a file, or a corpus's test split.")],
     overrides: Overrides = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Score predictions against the true labels."""
     from codeprint import display
     from codeprint.recipe import data_settings, parse_overrides
     from codeprint.stages import evaluate as stage
 
-    summary = stage.evaluate(predictions, gold, data_settings(parse_overrides(overrides or [])))
+    data = data_settings(parse_overrides(overrides or []))
+    if dry_run:
+        import yaml
+
+        return print(yaml.safe_dump({"data": asdict(data)}, sort_keys=False) + "# one process")
+    summary = stage.evaluate(predictions, gold, data)
     print(json.dumps(summary)) if as_json else display.scores(summary)
 
 
@@ -191,6 +227,12 @@ def ui(port: Annotated[int, typer.Option(help="The port, on 127.0.0.1.")] = 5000
     tracking.open_ui(port)
 
 
+def _parted(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The paths, and the overrides."""
+    overrides = [argument for argument in arguments if re.match(r"[\w.-]+=", argument)]
+    return [argument for argument in arguments if argument not in overrides], overrides
+
+
 def _recipe(name: str, overrides: Sequence[str] | None) -> "Recipe":
     from codeprint.recipe import load_recipe, parse_overrides
 
@@ -198,9 +240,13 @@ def _recipe(name: str, overrides: Sequence[str] | None) -> "Recipe":
 
 
 def _corpus(source: str, recipe: "Recipe") -> "Corpus":
+    from codeprint.corpus.audit import check_labels
     from codeprint.corpus.sources import open_corpus
 
-    return open_corpus(source, recipe.data)
+    corpus = open_corpus(source, recipe.data)
+    if errors := check_labels(corpus.given)[0]:  # So that no stage learns from them.
+        raise UserError(" ".join(errors))
+    return corpus
 
 
 class Progress(logging.Handler):

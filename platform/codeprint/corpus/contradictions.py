@@ -1,0 +1,80 @@
+"""Labels that contradict their map, as a `generator` column shows: it names each row's author."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from codeprint.corpus.labels import are_ids, distinct
+from codeprint.corpus.sampling import Ints
+from codeprint.corpus.splits import Split, find_column
+
+COLUMN, HUMAN = "generator", "human"
+TOLERANCE = 0.02  # Of a class's rows. Any large corpus has a few slips.
+
+
+@dataclass(frozen=True)
+class Contradiction:
+    label: str
+    name: str  # What the map calls the label.
+    authors: str  # What the generator column says.
+    expected: str | None  # The label that the map gives to those authors, if it has just one.
+    rows: Ints
+    fatal: bool
+
+
+def names_of(labels: list[str], label_map: Mapping[str, str]) -> dict[str, str]:
+    """Ids without a map are read as SemEval's, where 0 is human in every subtask."""
+    if not are_ids(labels):
+        return {label: label for label in labels}
+    named = label_map or ({"0": HUMAN} if "0" in labels else {})
+    return {label: label for label in labels} | dict(named)
+
+
+def contradictions(split: Split, label_map: Mapping[str, str]) -> list[Contradiction]:
+    column = find_column(split.schema, COLUMN)
+    if column is None or split.labels is None:
+        return []
+    names = names_of(distinct(split.labels), label_map)
+    has = {label: _mask(pc.equal(split.labels, label)) for label in names}
+    authors = pc.utf8_lower(pc.utf8_trim_whitespace(split.rows.column(column).fill_null("")))
+    by_human = _mask(pc.equal(authors, HUMAN))
+    by_model = ~_mask(pc.match_substring_regex(authors, f"^$|{HUMAN}"))
+    human = next((label for label, name in names.items() if name.lower() == HUMAN), None)
+    found = []
+
+    # A column that never says "human" has its own word for people, which might be any value.
+    if human is not None and by_human.any():
+        for label, own in has.items():
+            wrong = own & (by_model if label == human else by_human)
+            if wrong.any():
+                fatal = bool(wrong.sum() > TOLERANCE * own.sum())
+                said, expected = ("a model", None) if label == human else (HUMAN, human)
+                rows = np.flatnonzero(wrong)
+                found.append(Contradiction(label, names[label], said, expected, rows, fatal))
+
+    # Families: most of a class names another family, whose own class mostly doesn't.
+    families = [label for label, name in names.items() if label != human and not are_ids([name])]
+    naming = {label: _naming(authors, names[label]) for label in families}
+    for label, other in permutations(families, 2):
+        wrong = has[label] & naming[other] & ~naming[label]
+        doubted = (has[other] & naming[other]).sum() < has[other].sum() / 2
+        if doubted and wrong.sum() > has[label].sum() / 2:
+            rows = np.flatnonzero(wrong)
+            found.append(Contradiction(label, names[label], names[other], other, rows, True))
+    return found
+
+
+def _naming(authors: pa.Array, name: str) -> np.ndarray:
+    encoded = authors.dictionary_encode()
+    word = re.compile(rf"(?<![a-z]){re.escape(name.lower())}(?![a-z])")
+    says = np.array([bool(word.search(author)) for author in encoded.dictionary.to_pylist()])
+    return says[encoded.indices.to_numpy()]
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)

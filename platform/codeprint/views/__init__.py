@@ -1,0 +1,1 @@
+"""What `audit` and `predict` show to a person."""
