@@ -1,5 +1,6 @@
 """Against a real MLflow server on loopback."""
 
+import operator
 import os
 import subprocess
 import sys
@@ -7,8 +8,9 @@ import time
 
 import kit
 from codeprint import tracking
-from codeprint.outbox import Outbox
 from codeprint.storage import Location
+from codeprint.tracking.outbox import Outbox
+from codeprint.tracking.runs import outbox
 
 
 def test_nothing_is_lost_or_held_up_while_the_server_is_away(tmp_path, monkeypatch):
@@ -30,10 +32,10 @@ def test_nothing_is_lost_or_held_up_while_the_server_is_away(tmp_path, monkeypat
         trial.params({"loss": {"smoothing": 0.1}})
         trial.artifact(Location.of(tmp_path / "note.txt"))
     parent.end("FINISHED")
-    assert not tracking.store().outbox.flush(patience=1)
+    assert not outbox(tracking.store()).flush(patience=1)
 
     with kit.started(server, **options):
-        assert tracking.store().outbox.flush(patience=120)
+        assert outbox(tracking.store()).flush(patience=120)
         client, [top] = tracking.store().client, kit.mlflow_runs(stage="tune")
         [child] = kit.children_of(top, "trial")
         assert [p.value for p in client.get_metric_history(top.info.run_id, "loss")] == [0.9, 0.8]
@@ -43,10 +45,10 @@ def test_nothing_is_lost_or_held_up_while_the_server_is_away(tmp_path, monkeypat
 
 
 def test_a_record_that_is_refused_does_not_block_the_rest(caplog):
-    outbox, sent = Outbox("The server", ping=lambda: None, pause=0), []
-    outbox.put(lambda: 1 / 0)
-    outbox.put(lambda: sent.append("next"))
-    assert outbox.flush(patience=0)
+    box, sent = Outbox("The server", operator.call, ping=lambda: None, pause=0), []
+    box.put(lambda: 1 / 0)
+    box.put(lambda: sent.append("next"))
+    assert box.flush(patience=0)
     assert sent == ["next"]
     assert "refused a record" in caplog.text
 
@@ -56,4 +58,6 @@ def test_the_ui_serves_the_embedded_store():
         pass
     port = kit.free_port()
     with kit.started(kit.command("ui", "--port", port), stderr=subprocess.DEVNULL):
-        kit.wait_for(lambda: kit.answers(port, f"/api/2.0/mlflow/runs/get?run_id={run.id}"), 60)
+        kit.wait_for(
+            lambda: kit.answers(port, f"/api/2.0/mlflow/runs/get?run_id={run.record.id}"), 60
+        )

@@ -3,6 +3,9 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
 
 
 @contextmanager
@@ -15,3 +18,9 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
         for key in values:
             os.environ.pop(key, None)
         os.environ.update(before)
+
+
+def import_path() -> dict[str, str]:
+    """Lets a child process import this package, installed or not."""
+    paths = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(paths)}

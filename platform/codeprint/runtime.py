@@ -22,13 +22,12 @@ from typing import Any
 import psutil
 
 from codeprint.config import Resources
-from codeprint.environment import environment
+from codeprint.environment import PACKAGE, environment, import_path
 from codeprint.errors import UserError
 from codeprint.layout import Layout, Node, lay_out
 from codeprint.storage import local_root
 
 log = logging.getLogger(__name__)
-PACKAGE = Path(__file__).parent
 
 EVERYWHERE = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
@@ -120,9 +119,7 @@ def _start_embedded(logs: Path) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False  # Read on import, which the caller may have done.
     scratch = Path(tempfile.mkdtemp(prefix="cp"))  # Short: Ray's sockets live in it.
     _session.callback(shutil.rmtree, scratch, ignore_errors=True)
-    paths = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    private = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PYTHONPATH": os.pathsep.join(paths)}
-    _session.enter_context(environment(private))
+    _session.enter_context(environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)} | import_path()))
     # Ray's daemons ask cloud metadata addresses where they are, unless their home has this file.
     # Workers get the user's home back, with its model cache and credentials.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")

@@ -3,11 +3,12 @@
 import json
 import os
 import posixpath
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,15 @@ from pyarrow import fs
 from codeprint.errors import UserError
 
 UNFINISHED = ".unfinished"
+SECRET = re.compile(r"://[^/?]*:[^?]*@|[?&]sig=")
+OBJECT_STORES = ("s3", "gcs")  # An upload appears whole or not at all, and a move is a copy.
 
 
 @dataclass(frozen=True)
 class Location:
     system: fs.FileSystem = field(compare=False)
     path: str
+    options: str = ""  # A URI's query, such as ?endpoint_override=HOST.
 
     @classmethod
     def of(cls, address: "str | Path | Location") -> "Location":
@@ -33,18 +37,24 @@ class Location:
             # is what tells the format.
             path = os.path.abspath(Path(address).expanduser())  # noqa: PTH100
             return cls(fs.LocalFileSystem(), Path(path).as_posix())
+        # A location travels to workers, and into logs, messages and Ray's own files.
+        if SECRET.search(str(address)):
+            raise UserError(
+                "A URI must not hold a password or a key. Give those in the environment of each "
+                "node, as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for S3."
+            )
         try:
             system, path = fs.FileSystem.from_uri(str(address))
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"Can't open {address}: {error}") from error
-        return cls(system, path.rstrip("/"))
+        return cls(system, path.rstrip("/"), "".join(str(address).partition("?")[1:]))
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.system, posixpath.join(self.path, name))
+        return replace(self, path=posixpath.join(self.path, name))
 
     def __str__(self) -> str:
         if not self.is_local:
-            return f"{self.system.type_name}://{self.path}"
+            return f"{self.system.type_name}://{self.path}{self.options}"
         return self.path.removeprefix(f"{Path.cwd().as_posix()}/")
 
     @property
@@ -57,7 +67,7 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return Location(self.system, posixpath.dirname(self.path))
+        return replace(self, path=posixpath.dirname(self.path))
 
     def exists(self) -> bool:
         return self.system.get_file_info(self.path).type != fs.FileType.NotFound
@@ -73,7 +83,7 @@ class Location:
 
     def children(self) -> list["Location"]:
         found = self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return [Location(self.system, path) for path in sorted(info.path for info in found)]
+        return [replace(self, path=path) for path in sorted(info.path for info in found)]
 
     def remove(self) -> None:
         if self.is_folder():
@@ -84,16 +94,34 @@ class Location:
     def open(self) -> pa.NativeFile:
         return self.system.open_input_file(self.path)
 
+    def chunks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            yield from iter(lambda: file.read(8 << 20), b"")
+
     def read_text(self) -> str:
         with self.open() as file:
             return file.read().decode("utf-8-sig")
 
     def read_json(self) -> Any:
-        return json.loads(self.read_text())
+        text = self.read_text()
+        while True:
+            try:
+                return json.loads(text)
+            except ValueError:
+                # An object that is replaced while it is read comes cut to its former size.
+                if text == (text := self.read_text()):
+                    raise
 
     @contextmanager
     def create(self) -> Iterator[pa.NativeFile]:
         """A stream whose bytes replace this file only if the block ends without an error."""
+        if self.system.type_name in OBJECT_STORES:
+            # Arrow completes an upload that is closed, and can't be told to abandon one.
+            with tempfile.TemporaryDirectory() as scratch:
+                with pa.OSFile(f"{scratch}/draft", "wb") as stream:
+                    yield stream
+                fs.copy_files(f"{scratch}/draft", self.path, destination_filesystem=self.system)
+            return
         self.system.create_dir(self.parent.path)
         draft = self.parent / f".{uuid.uuid4().hex}{UNFINISHED}"
         try:

@@ -1,40 +1,64 @@
 """Writes predictions. CSV is the submission format, and the others keep every column."""
 
-import csv
-import io
 import json
 from collections.abc import Iterable
 from itertools import chain
+from pathlib import PurePath
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
-from codeprint.corpus.tables import format_of
 from codeprint.errors import UserError
 from codeprint.storage import Location
 
+# How a cell starts that a spreadsheet may run. Apostrophes count, so that guarding can be undone.
+FORMULA = r"'*(?:\s*[=+@-]|[\t\r])"
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
-def check_format(file: Location) -> None:
-    if format_of(file) not in ("csv", "parquet", "jsonl"):
+
+def check_format(file: Location) -> str:
+    if (suffix := PurePath(file.name).suffix.lower()) not in (".csv", ".parquet", ".jsonl"):
         raise UserError(f"Can't write {file}: its name must end in .csv, .parquet or .jsonl.")
+    return suffix
 
 
 def write_predictions(file: Location, tables: Iterable[pa.Table]) -> None:
     """The first two columns are the id and the label."""
-    rest = iter(tables)
+    suffix, rest = check_format(file), iter(tables)
     first = next(rest)
     with file.create() as stream:
-        if format_of(file) == "parquet":
+        if suffix == ".parquet":
             with parquet.ParquetWriter(stream, first.schema) as writer:
                 for table in chain([first], rest):
                     writer.write_table(table)
-            return
-        for table in chain([first], rest):
-            text = io.StringIO()
-            if format_of(file) == "jsonl":
-                text.writelines(json.dumps(row) + "\n" for row in table.to_pylist())
-            else:
-                header = [table.column_names[:2]] if table is first else []
-                rows = zip(table[0].to_pylist(), table[1].to_pylist(), strict=True)
-                csv.writer(text, lineterminator="\n").writerows(chain(header, rows))
-            stream.write(text.getvalue().encode())
+        elif suffix == ".csv":
+            header = pa.table({name: [name] for name in first.column_names[:2]})
+            for table in chain([header, first], rest):
+                lines = pc.binary_join_element_wise(_quoted(table[0]), _quoted(table[1]), ",")
+                stream.write("".join(line + "\n" for line in lines.to_pylist()).encode())
+        else:
+            for table in chain([first], rest):
+                stream.write("".join(json.dumps(row) + "\n" for row in table.to_pylist()).encode())
+
+
+def guarded(cells: pa.Array) -> pa.Array:
+    """As text, with an apostrophe before each cell that a spreadsheet could take for a formula."""
+    text = cells.cast(pa.string())
+    formula = pc.match_substring_regex(text, f"^{FORMULA}")
+    risky = pc.and_not(formula, pc.match_substring_regex(text, NUMBER))
+    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def unguarded(cells: pa.Array) -> pa.Array:
+    """The inverse of `guarded`, for the cells of a CSV file of predictions."""
+    text = cells.cast(pa.string())
+    marked = pc.match_substring_regex(text, f"^'{FORMULA}")
+    return pc.if_else(marked, pc.utf8_slice_codeunits(text, 1), text)
+
+
+def _quoted(cells: pa.Array) -> pa.Array:
+    """Arrow would quote all text, and `csv` neither a return nor a spreadsheet's other commas."""
+    text = guarded(cells)
+    inside = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, r'[",;\t\r\n]'), inside, text)

@@ -20,8 +20,8 @@ CLAIM, LOCK = "run.json", ".lock"
 BUDGETS = ("trials", "minutes")
 
 
-def digest(facts: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
+def digest(facts: Mapping[str, Any], length: int = 8) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:length]
 
 
 def facts_of(recipe: Recipe, corpus: Corpus) -> dict[str, Any]:

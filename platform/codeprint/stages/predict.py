@@ -1,10 +1,11 @@
 """Scores every row of a file with Ray Data actors, each of which loads the model once."""
 
 import hashlib
+import json
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from codeprint.config import Resources
 from codeprint.corpus.splits import Split, require_unique
 from codeprint.errors import RunError, UserError
 from codeprint.inference.outputs import check_format, write_predictions
+from codeprint.inference.shards import SHARD_ROWS, SHARD_SECONDS, Shards
 from codeprint.layout import Layout
 from codeprint.model.store import Logits, SavedModel
 from codeprint.stages.folders import digest
@@ -25,13 +27,19 @@ from codeprint.tracking import Run
 
 log = logging.getLogger(__name__)
 CPU_BLOCK_BYTES, GPU_BLOCK_BYTES = 128 << 10, 4 << 20
+IN_FLIGHT_BYTES = 256 << 20
 
 
 def layout_for(split: Split, resources: Resources) -> Layout:
-    """One run is one actor here."""
-    blocks = math.ceil((split.lengths.sum() + 1) / CPU_BLOCK_BYTES)
-    actors = replace(resources, workers=1, parallel=resources.workers)
-    return runtime.layout(actors, blocks)
+    """One run is one actor here, and there are no more of them than blocks."""
+    actors, size = (
+        replace(resources, workers=1, parallel=resources.workers),
+        split.lengths.sum() + 1,
+    )
+    layout = runtime.layout(actors, math.ceil(size / CPU_BLOCK_BYTES))
+    if layout.gpu:
+        return replace(layout, parallel=min(layout.parallel, math.ceil(size / GPU_BLOCK_BYTES)))
+    return layout
 
 
 def predict(
@@ -49,38 +57,29 @@ def predict(
     require_unique(split.ids, split.rows)
     if any(file.is_same(source) for source in split.rows.files) or file.is_folder():
         raise UserError(f"{file} is the input or a folder. Choose another --out.")
-    ids = hashlib.sha256(repr((split.id_column, split.ids.to_pylist())).encode()).hexdigest()
-    facts = model.identity() | {"input": split.digest, "ids": ids}
-    receipt = runs_root() / "cache" / "receipts" / digest(facts)
-    done = file.exists() and receipt.exists() and _checksum(file) in receipt.read_text()
+    facts = model.identity() | {"input": split.digest, "ids": _checksum(_id_bytes(split))}
+    receipt = runs_root() / "cache" / "receipts" / digest(facts, 16)
+    done = file.exists() and receipt.exists() and _checksum(file.chunks()) in receipt.read_text()
     if file.exists() and not done and not overwrite:
         raise UserError(f"{file} already exists. Choose another --out, or pass --overwrite.")
     key = f"{parent.key}/{digest({'file': file.name})}" if parent else ""
-    with Run("predict", f"predict {file.name}", key, parent) as run:
+    job = digest(facts | {"out": file.path}, 16)
+    with Run("predict", f"predict {file.name}", key or job, parent) as run:
         run.params(model.identity() | {"input": split.digest[:16], "rows": len(split)})
         if not done:
-            started = time.monotonic()
-            write_predictions(file, predictions(model, split, resources))
+            shards = Shards(runs_root() / "cache" / f"predictions-{job}")
+            _complete(shards, model, split, resources, run)
+            write_predictions(file, _with_ids(shards, split))
             earlier = receipt.read_text() if receipt.exists() else ""
-            receipt.write_text(f"{earlier}{_checksum(file)}\n")
-            run.metrics({"rows_per_second": len(split) / (time.monotonic() - started)})
+            receipt.write_text(f"{earlier}{_checksum(file.chunks())}\n")
+            shards.folder.remove()
         run.artifact(file)
     return file
 
 
 def predictions(model: SavedModel, split: Split, resources: Resources) -> Iterator[pa.Table]:
-    done, printed_at = 0, time.monotonic()
-    log.info("Predicting %s rows", f"{len(split):,}")
-    for table in _scored(model, split, resources):
-        if not np.array_equal(table["row"], np.arange(done, done + len(table))):
-            raise RunError(f"Predictions after row {done} arrived out of order.")
-        yield table.set_column(0, split.id_column, split.ids[done : done + len(table)])
-        done += len(table)
-        if time.monotonic() - printed_at >= PRINT_SECONDS:
-            printed_at = time.monotonic()
-            log.info("Predicted %s of %s rows", f"{done:,}", f"{len(split):,}")
-    if done != len(split):
-        raise RunError(f"{split.rows} changed while it was being read.")
+    """The rows of `split` in order, as its ids and then the columns of `Detector.predict`."""
+    return _with_ids(_in_order(model, split, resources), split)
 
 
 def member_logits(tables: Sequence[pa.Table]) -> dict[str, Logits]:
@@ -104,6 +103,47 @@ class Scorer:
         return self.detector.predict(block["code"].to_pylist()).add_column(0, "row", block["row"])
 
 
+def _complete(
+    shards: Shards, model: SavedModel, split: Split, resources: Resources, run: Run
+) -> None:
+    if kept := shards.rows():
+        log.info("Keeping %s rows from an earlier run", f"{kept:,}")
+    if kept < len(split):
+        rest, started = (
+            split.subset(np.arange(kept, len(split))) if kept else split,
+            time.monotonic(),
+        )
+        seconds = min(SHARD_SECONDS, 60 * resources.checkpoint_minutes)
+        shards.add(_in_order(model, rest, resources), seconds)
+        run.metrics({"rows_per_second": len(rest) / (time.monotonic() - started)})
+
+
+def _with_ids(tables: Iterable[pa.Table], split: Split) -> Iterator[pa.Table]:
+    done = 0
+    for table in tables:
+        yield table.add_column(0, split.id_column, split.ids[done : done + len(table)])
+        done += len(table)
+    if done != len(split):
+        raise RunError(
+            f"There are {done:,} predictions for the {len(split):,} rows of {split.rows}."
+        )
+
+
+def _in_order(model: SavedModel, split: Split, resources: Resources) -> Iterator[pa.Table]:
+    done, printed_at = 0, time.monotonic()
+    log.info("Predicting %s rows", f"{len(split):,}")
+    for table in _scored(model, split, resources):
+        if not np.array_equal(table["row"], np.arange(done, done + len(table))):
+            raise RunError(f"Predictions after row {done} arrived out of order.")
+        yield table.remove_column(0)
+        done += len(table)
+        if time.monotonic() - printed_at >= PRINT_SECONDS:
+            printed_at = time.monotonic()
+            log.info("Predicted %s of %s rows", f"{done:,}", f"{len(split):,}")
+    if done != len(split):
+        raise RunError(f"{split.rows} changed while it was being read.")
+
+
 def _scored(model: SavedModel, split: Split, resources: Resources) -> Iterator[pa.Table]:
     layout = layout_for(split, resources)
     if split.lengths.sum() < CPU_BLOCK_BYTES and runtime.is_embedded():
@@ -112,7 +152,7 @@ def _scored(model: SavedModel, split: Split, resources: Resources) -> Iterator[p
         yield Scorer(model, resources, layout)(pa.table(block))
         return
     runtime.start()
-    from ray.data import ActorPoolStrategy
+    from ray.data import ActorPoolStrategy, ExecutionResources
     from ray.exceptions import RayError
 
     from codeprint.stages.streams import code_stream
@@ -127,15 +167,23 @@ def _scored(model: SavedModel, split: Split, resources: Resources) -> Iterator[p
         num_gpus=int(layout.gpu),
         max_restarts=resources.retries,  # Ray's default would retry a fatal block for ever.
     )
+    # Reading is far quicker than scoring, and would otherwise fill the object store.
+    limits = ExecutionResources.for_limits(object_store_memory=IN_FLIGHT_BYTES)
+    scored.context.execution_options.resource_limits = limits
     try:
         yield from scored.iter_batches(batch_size=None, batch_format="pyarrow")
     except RayError as error:
         raise RunError(f"Predicting failed: {cause_of(error)}") from error
 
 
-def _checksum(file: Location) -> str:
+def _id_bytes(split: Split) -> Iterator[bytes]:
+    yield split.id_column.encode()
+    for start in range(0, len(split), SHARD_ROWS):
+        yield json.dumps(split.ids[start : start + SHARD_ROWS].to_pylist()).encode()
+
+
+def _checksum(chunks: Iterable[bytes]) -> str:
     checksum = hashlib.sha256()
-    with file.open() as stream:
-        while chunk := stream.read(1 << 20):
-            checksum.update(chunk)
+    for chunk in chunks:
+        checksum.update(chunk)
     return checksum.hexdigest()

@@ -8,19 +8,22 @@ from collections.abc import Callable
 
 log = logging.getLogger(__name__)
 ATTEMPTS = 3
+Message = Callable[[], object]
 
 
 class Outbox:
-    def __init__(self, receiver: str, ping: Callable[[], object], pause: float = 1.0) -> None:
-        self.receiver, self.ping, self.pause = receiver, ping, pause
-        self.waiting: deque[Callable[[], object]] = deque()
+    def __init__(
+        self, receiver: str, send: Callable[[Message], object], ping: Message, pause: float = 1.0
+    ) -> None:
+        self.receiver, self.send, self.ping, self.pause = receiver, send, ping, pause
+        self.waiting: deque[Message] = deque()
         self.changed = threading.Condition()
         self.away_since: float | None = None
         threading.Thread(target=self._deliver, daemon=True).start()
 
-    def put(self, send: Callable[[], object]) -> None:
+    def put(self, message: Message) -> None:
         with self.changed:
-            self.waiting.append(send)
+            self.waiting.append(message)
             self.changed.notify_all()
 
     def flush(self, patience: float) -> bool:
@@ -41,12 +44,12 @@ class Outbox:
                 self.waiting.popleft()
                 self.changed.notify_all()
 
-    def _send(self, send: Callable[[], object]) -> None:
+    def _send(self, message: Message) -> None:
         """A message that fails while the receiver answers is at fault, and is soon given up."""
         refusals = 0
         while True:
             try:
-                send()
+                self.send(message)
                 self.away_since = None
                 return
             except Exception as error:
@@ -58,7 +61,7 @@ class Outbox:
 
     def _receiver_answers(self) -> bool:
         try:
-            self.ping()
+            self.send(self.ping)
         except Exception as error:
             if self.away_since is None:
                 self.away_since = time.monotonic()

@@ -1,0 +1,94 @@
+"""An MLflow run as the stages see it: what they log is queued, and sent in the background."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
+from typing import Any
+
+from codeprint.config import flatten
+from codeprint.model.store import SavedModel
+from codeprint.storage import Location
+from codeprint.tracking.connection import Store, store
+from codeprint.tracking.courier import Courier
+from codeprint.tracking.outbox import Outbox
+from codeprint.tracking.records import Record, ping
+
+log = logging.getLogger(__name__)
+PATIENCE_SECONDS = 60
+
+
+@cache
+def outbox(to: Store) -> Outbox:
+    return Outbox("MLflow", Courier().call, partial(ping, to))
+
+
+def flush() -> None:
+    if not outbox(store()).flush(PATIENCE_SECONDS):
+        log.warning("MLflow lacks some results. Run the same command again to send them.")
+
+
+class Run:
+    """Found again by `key`. No method blocks or fails."""
+
+    def __init__(self, stage: str, name: str, key: str = "", parent: "Run | None" = None) -> None:
+        self.parent = parent
+        self.key: str = key or (f"{parent.key}/{stage}" if parent else uuid.uuid4().hex)
+        above, now = parent.record if parent else None, _milliseconds(time.time())
+        self.record: Record = Record(store(), self.key, stage, name, now, above)
+        self.active = 0  # When it last had something new to log.
+        self._send(Record.begin)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception):
+            self.tags(reason=error)
+        self.end("FAILED" if isinstance(error, Exception) else "KILLED" if error else "FINISHED")
+        if not self.parent:
+            flush()
+
+    def end(self, status: str) -> None:
+        self._send(Record.end, status, _milliseconds(time.time()), self.active)
+
+    def params(self, tree: Mapping[str, Any]) -> None:
+        self._send(Record.params, {key: str(value) for key, value in flatten(tree).items()})
+
+    def tags(self, **tags: object) -> None:
+        self._send(Record.tags, {key: str(value)[:2000] for key, value in tags.items()})
+
+    def curves(self, points: Iterable[Mapping[str, float]]) -> None:
+        """Each point has a `step`, a `time` and values."""
+        rows = [
+            (name, value, _milliseconds(point["time"]), int(point["step"]))
+            for point in points
+            for name, value in point.items()
+            if name not in ("step", "time")
+        ]
+        if rows:
+            self._mark_active(rows[-1][2])
+            self._send(Record.curves, rows)
+
+    def metrics(self, values: Mapping[str, float]) -> None:
+        self._send(Record.metrics, dict(values))
+
+    def artifact(self, file: Location) -> None:
+        self._send(Record.artifact, file)
+
+    def model(self, model: SavedModel, register_as: str = "") -> None:
+        """Store `model` at runs:/ID/model."""
+        self._send(Record.model, model, register_as)
+
+    def _mark_active(self, when: int) -> None:
+        self.active = max(self.active, when)
+        if self.parent:
+            self.parent._mark_active(when)
+
+    def _send(self, write: Callable[..., None], *arguments: object) -> None:
+        outbox(self.record.store).put(partial(write, self.record, *arguments))
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)
