@@ -1,7 +1,9 @@
 import json
 import os
 
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import kit
 from codeprint.config import Data
@@ -91,6 +93,34 @@ def test_the_official_data_loads_from_the_hubs_cache(tmp_path, task, train):
     offline = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
     done = kit.run_command("evaluate", called, f"semeval:{task.upper()}", "--json", env=offline)
     assert json.loads(done.stdout)["macro_f1"] == 1
+
+
+def test_a_folder_as_the_hub_lays_it_out(tmp_path):
+    features = {"info": {"features": {"label": {"names": ["human", "gpt", "qwen"]}}}}
+    for seed, name in enumerate(["train-00000-of-00002-9f", "train-00001-of-00002-a1", "test"]):
+        rows = [row | ({"label": -1} if name == "test" else {}) for row in kit.rows(100, seed)]
+        table = pa.Table.from_pylist(rows, metadata={"huggingface": json.dumps(features)})
+        (tmp_path / "data").mkdir(exist_ok=True)
+        parquet.write_table(table, tmp_path / f"data/{name}.parquet")
+    corpus = open_corpus(tmp_path)
+    assert corpus.labels.names == ("human", "gpt", "qwen")
+    assert sum(map(len, (corpus.train, corpus.validation, corpus.test))) == 200
+    assert (len(corpus.submission), corpus.submission.labels) == (100, None)
+
+
+def test_shards_are_one_table_and_a_fault_names_its_shard(tmp_path):
+    rows = kit.rows(90)
+    whole = open_corpus(kit.write(tmp_path / "whole.csv", rows))
+    for i in range(3):
+        kit.write(tmp_path / f"shards/part-{i}.csv", rows[30 * i : 30 * i + 30])
+    (tmp_path / "shards/_SUCCESS").touch()
+    assert open_corpus(tmp_path / "shards").fingerprint == whole.fingerprint
+    kit.write(tmp_path / "shards/part-3.csv", [rows[0], rows[1] | {"label": ""}])
+    with pytest.raises(UserError, match=r"part-3\.csv, row 2: 'label' is missing"):
+        open_corpus(tmp_path / "shards")
+    kit.write(tmp_path / "shards/part-3.jsonl", rows)
+    with pytest.raises(UserError, match="may hold the same rows"):
+        open_corpus(tmp_path / "shards")
 
 
 @pytest.mark.parametrize(

@@ -176,25 +176,44 @@ def predict(
     model: Annotated[
         str, typer.Argument(help="A folder, a URI, runs:/ID/model or models:/NAME/1.")
     ],
-    input: Annotated[str, typer.Argument(help="A file of code, or a corpus for its test split.")],
-    out: Annotated[str, typer.Option(help="A .csv, .parquet or .jsonl file.")],
+    input: Annotated[
+        str, typer.Argument(help="A table, source files, or a corpus for its test split.")
+    ],
     overrides: Overrides = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    out: Annotated[
+        str | None, typer.Option(help="A .csv, .parquet or .jsonl file, in place of a table.")
+    ] = None,
+    html: Annotated[str | None, typer.Option(help="A page that shades each file's lines.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace those files.")] = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Say who wrote each row of a file."""
+    """Say who wrote each row of a table, or each file of a repository."""
     from codeprint import display
     from codeprint.corpus.sources import open_input
     from codeprint.recipe import parse_overrides
     from codeprint.stages import predict as stage
     from codeprint.stages.models import adjusted, find_model
+    from codeprint.storage import Location
+    from codeprint.views import verdicts
 
     saved, settings = adjusted(find_model(model), parse_overrides(overrides or []))
-    split = open_input(input, settings.data, labelled=False)
+    split, resources = open_input(input, settings.data, labelled=False), settings.resources
     if dry_run:
         display.plan(settings, train=False)
-        return print(f"# predict: {stage.layout_for(split, settings.resources)}")
-    print(stage.predict(saved, split, out, settings.resources, overwrite=overwrite))
+        return print(f"# predict: {stage.layout_for(split, resources)}")
+    if html:
+        verdicts.check_page(Location.of(html), saved, split, overwrite=overwrite)
+    if out:
+        print(stage.predict(saved, split, out, resources, overwrite=overwrite))
+    if html:
+        rows = verdicts.write_page(Location.of(html), saved, split, resources)
+        if not out:
+            verdicts.print_verdicts(split, rows)
+        print(Location.of(html))
+    elif not out:
+        verdicts.check_table(split)
+        tables = stage.predictions(saved, split, resources)
+        verdicts.print_verdicts(split, [row for table in tables for row in table.to_pylist()])
 
 
 @app.command()

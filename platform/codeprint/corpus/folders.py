@@ -66,6 +66,8 @@ def repository_at(place: Location, data: Data) -> Tree | None:
         return None
     if not tree.paths:
         raise UserError("\n".join([f"{place} has no source file to score.", *tree.omissions()]))
+    for line in tree.omissions():
+        log.warning(line)
     return tree
 
 
