@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench wheel install
 
 demo: install
 	$(BIN)/codeprint pipeline --recipe small --data demo
@@ -17,6 +17,9 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/run.py
+
+wheel: install
+	$(BIN)/hatchling build --target wheel
 
 install: .venv/.installed
 

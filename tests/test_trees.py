@@ -54,7 +54,7 @@ def test_what_is_passed_over_is_listed_with_its_reason(tmp_path):
         "empty.py": "\n",
     }
     files |= {"blob.c": b"\0\1", "latin.c": b"caf\xe9", "huge.js": b"x" * (ROW_BYTES + 1)}
-    root = plant(tmp_path / "repo", files | {".venv/a.py": "x"})
+    root = plant(tmp_path / "repo", files | {".venv/a.py": "x", "caf\udce9.py": "x"})
     (root / "out.py").symlink_to(plant(tmp_path, {"private.py": "z"}) / "private.py")
     (root / "loop").symlink_to(root)
     os.mkfifo(root / "pipe.py")
@@ -63,6 +63,7 @@ def test_what_is_passed_over_is_listed_with_its_reason(tmp_path):
     assert rows.parts[0].passed_over == {
         ".venv/": "hidden",
         "blob.c": "binary",
+        "caf\\xe9.py": "its name is not UTF-8",
         "empty.py": "empty",
         "huge.js": "over the limit of 16 MiB for one row",
         "latin.c": "not UTF-8 text",

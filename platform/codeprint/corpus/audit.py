@@ -81,7 +81,7 @@ def _duplicates(given: Given, values: list[str]) -> tuple[list[dict[str, Any]], 
 
     def where(row: int) -> str:
         place = int(np.searchsorted(starts, row, side="right")) - 1
-        return f"{names[place]} row {row - starts[place] + 1}"
+        return f"{names[place]} row {row - starts[place] + 1}".removeprefix("all ")
 
     def examples(rows: Ints, twins: Ints) -> list[list[str]]:
         return [[where(twins[i]), where(row)] for i, row in enumerate(rows[:EXAMPLES])]
@@ -126,11 +126,12 @@ def _warnings(
     splits: dict[str, dict[str, Any]], duplicates: list[dict[str, Any]], conflicts: dict[str, Any]
 ) -> Iterator[str]:
     for name, split in splits.items():
+        whole = "The corpus" if name == "all" else f"The {name} split"
         if few := [f"{c} ({count})" for c, count in split["classes"].items() if count < FEW_ROWS]:
-            yield f"{name} has under {FEW_ROWS} rows of the class {', '.join(few)}."
+            yield f"{whole} has under {FEW_ROWS} rows of the class {', '.join(few)}."
         for key, what in (("empty", "rows of empty code"), ("repeated_ids", "repeated ids")):
             if split[key]:
-                yield f"{name} has {split[key]:,} {what}."
+                yield f"{whole} has {split[key]:,} {what}."
     for pair in duplicates:
         if pair["split"] != pair["of"] and pair["examples"]:
             yield (

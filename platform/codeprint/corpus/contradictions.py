@@ -60,10 +60,10 @@ def contradictions(split: Split, label_map: Mapping[str, str]) -> list[Contradic
     # Families: most of a class names another family, whose own class mostly doesn't.
     families = [label for label, name in names.items() if label != human and not are_ids([name])]
     naming = {label: _naming(authors, names[label]) for label in families}
-    for label, other in permutations(families, 2):
+    doubted = [one for one in families if (has[one] & naming[one]).sum() < has[one].sum() / 2]
+    for label, other in permutations(doubted, 2):
         wrong = has[label] & naming[other] & ~naming[label]
-        doubted = (has[other] & naming[other]).sum() < has[other].sum() / 2
-        if doubted and wrong.sum() > has[label].sum() / 2:
+        if wrong.sum() > has[label].sum() / 2:
             rows = np.flatnonzero(wrong)
             found.append(Contradiction(label, names[label], names[other], other, rows, True))
     return found

@@ -7,7 +7,7 @@ from itertools import pairwise
 from codeprint.config import Data
 from codeprint.corpus.splits import Part
 from codeprint.corpus.tables import FORMATS, Table, format_of
-from codeprint.corpus.trees import Tree, is_source
+from codeprint.corpus.trees import Tree, is_source, listing
 from codeprint.errors import UserError
 from codeprint.storage import Location
 
@@ -98,5 +98,5 @@ def _shards(folder: Location) -> list[Location]:
 
 
 def _visible(folder: Location) -> list[Location]:
-    children = folder.children() if folder.is_folder() else []
-    return [child for child in children if child.name[0] not in "._"]
+    names = [name for name, _ in listing(folder)] if folder.is_folder() else []
+    return [folder / name for name in names if name[0] not in "._"]

@@ -29,6 +29,17 @@ def is_source(file: Location) -> bool:
     return posixpath.splitext(file.name)[1].lower() in SUFFIXES
 
 
+def listing(folder: Location) -> list[tuple[str, fs.FileType | None]]:
+    """Each name with its kind, or with None if Arrow can't spell it, and so can't open it."""
+    found = {}
+    for info in folder.system.get_file_info(fs.FileSelector(folder.path)):
+        try:
+            found[info.base_name] = info.type
+        except UnicodeDecodeError as error:
+            found[error.object.decode(errors="backslashreplace")] = None
+    return sorted(found.items())
+
+
 @dataclass(frozen=True)
 class Tree:
     """A file's id is its path, and its label is the first folder of that path."""
@@ -89,14 +100,15 @@ def _walk(folder: Location, prefix: str, ignores: Ignores | None) -> Iterator[tu
     """Each path, with the reason to pass it over or else "". Without `ignores`, it is a corpus."""
     if ignores is not None:
         ignores = ignores + _ignores_in(folder)
-    listed = folder.system.get_file_info(fs.FileSelector(folder.path))
-    for name, kind in sorted((info.base_name, info.type) for info in listed):
+    for name, kind in listing(folder):
         child, is_folder = folder / name, kind == fs.FileType.Directory
         path = prefix + name + "/" * is_folder
         is_link = child.is_local and Path(child.path).is_symlink()
         if name == ".git":
             continue
-        if name.startswith("."):
+        if kind is None:
+            yield path, "its name is not UTF-8"
+        elif name.startswith("."):
             yield path, "hidden"
         elif ignores and _is_ignored(child.path + "/" * is_folder, ignores):
             yield path, "ignored by git"

@@ -11,7 +11,9 @@ from codeprint.corpus.folders import parts_in, split_places
 from codeprint.corpus.labels import Labels, are_ids, distinct
 from codeprint.corpus.sources import locate, open_input
 from codeprint.corpus.splits import open_answers, require_unique
+from codeprint.corpus.tables import format_of
 from codeprint.errors import UserError
+from codeprint.inference.outputs import unguarded
 from codeprint.metrics import confusion, summarise
 from codeprint.storage import Location
 from codeprint.tracking import Run
@@ -20,6 +22,8 @@ from codeprint.tracking import Run
 def evaluate(predictions: str, gold: str, data: Data = Data()) -> dict[str, Any]:
     """`gold` is a file, or a corpus whose test split is meant."""
     called_ids, called = _answers(predictions, replace(data, label_column=Data.label_column))
+    if format_of(Location.of(predictions)) == "csv":
+        called_ids, called = unguarded(called_ids), unguarded(called)
     true_ids, true = _answers(gold, data)
     for ids, others, problem in (
         (true_ids, called_ids, f"{predictions} lacks"),
