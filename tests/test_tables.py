@@ -41,6 +41,8 @@ def saved(rows, **dialect):
         "sep=;\r\n" + saved(ROWS, delimiter=";"),
         saved(ROWS, delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\r"),
         "Code samples,,\nExported:,today,\n,,\n\n" + CLEAN + ",,\n\n  \n",
+        "Sample,Sample,Answer\n" + CLEAN,
+        CLEAN.replace(",0\n", ", 0\n").replace("009,", "009, "),
         CLEAN.replace("id,code,label", " ID , Code ,LABEL "),
         CLEAN.replace("label\n", "label,,\n").replace(",1\n", ",1,,\n"),
         CLEAN.replace(",0\n", ", 0.0\n").replace(',"', ', "').replace("008", "id,code,label\n008"),

@@ -7,8 +7,7 @@ short inside a quoted cell, or whose quotes are escaped with backslashes, withou
 import csv
 import io
 import json
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -20,6 +19,7 @@ ROW_BYTES = 16 << 20  # The most code in one row.
 LIMIT = f"the limit of {ROW_BYTES >> 20} MiB for one row"
 DELIMITERS = ",;\t|"
 TITLE_LINES = 20
+USUAL_NAMES = {"id", "code", "label"}
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,11 @@ def find_header(file: Location, key: str) -> Header:
     for number in range(len(head)):
         for mark in sorted(DELIMITERS, key=lambda mark: -len(rows[mark][number])):
             names = rows[mark][number]
-            # A line as full as this one is no title, so this one is data that happens to say `key`.
+            # Below a line as full as itself, this may be data that happens to say `key`.
             titled = all(_filled(row) < max(_filled(names), 2) for row in rows[mark][:number])
-            if titled and key.lower() in map(str.lower, names):
-                below = next(csv.reader(head[number + 1 : number + 2], delimiter=mark), [])
+            said = set(map(str.lower, names))
+            if key.lower() in said and (titled or len(said & USUAL_NAMES) > 1):
+                below = next(filter(None, _reader(head[number + 1 :], mark)), [])
                 others = [c for n, c in zip(names, below, strict=False) if n.lower() != key.lower()]
                 spaced = any(cell.startswith(" ") for cell in others)
                 return Header(number + 1, mark, names, spaced)
@@ -53,11 +54,8 @@ def find_header(file: Location, key: str) -> Header:
 
 def csv_rows(file: Location, header: Header) -> Iterator[list[str]]:
     """Each row has a cell for every named column."""
-    csv.field_size_limit(max(ROW_BYTES, csv.field_size_limit()))
     lines = islice(_lines(file), header.lines, None)
-    reader = csv.reader(
-        lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
-    )
+    reader = _reader(lines, header.delimiter, skipinitialspace=header.spaced, strict=True)
     width = max(place for place, name in enumerate(header.names, 1) if name)
     line = header.lines + 1
     try:
@@ -125,11 +123,13 @@ def _lines(file: Location) -> Iterator[str]:
             ) from error
 
 
+def _reader(lines: Iterable[str], delimiter: str, **options: Any) -> Any:
+    csv.field_size_limit(max(ROW_BYTES, csv.field_size_limit()))
+    return csv.reader(lines, delimiter=delimiter, **options)
+
+
 def _names(line: str, delimiter: str) -> tuple[str, ...]:
-    with suppress(csv.Error):
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        return tuple(cell.strip() for cell in cells)
-    return ()
+    return tuple(cell.strip() for cell in next(_reader([line], delimiter, skipinitialspace=True)))
 
 
 def _filled(cells: tuple[str, ...]) -> int:
