@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from codeprint.corpus.sources import open_input
 from codeprint.errors import UserError
 
 CLEAN = 'id,code,label\n007,"def f(a, b):\n\treturn ""a;b""\n",0\n008,"  é = 1",1\n009,,0\n'
+SPACED = re.sub(r",(?! )", ", ", CLEAN)
 ROWS = [("007", 'def f(a, b):\n\treturn "a;b"\n', "0"), ("008", "  é = 1", "1"), ("009", "", "0")]
 
 
@@ -42,10 +44,10 @@ def saved(rows, **dialect):
         saved(ROWS, delimiter="\t", quoting=csv.QUOTE_ALL, lineterminator="\r"),
         "Code samples,,\nExported:,today,\n,,\n\n" + CLEAN + ",,\n\n  \n",
         "Sample,Sample,Answer\n" + CLEAN,
-        CLEAN.replace(",0\n", ", 0\n").replace("009,", "009, "),
+        SPACED,
         CLEAN.replace("id,code,label", " ID , Code ,LABEL "),
         CLEAN.replace("label\n", "label,,\n").replace(",1\n", ",1,,\n"),
-        CLEAN.replace(",0\n", ", 0.0\n").replace(',"', ', "').replace("008", "id,code,label\n008"),
+        CLEAN.replace(",0\n", ", 0.0\n").replace("008", "id,code,label\n008"),
         CLEAN.replace("id,", ",id,").replace("\n00", "\n5,00"),
     ],
 )
@@ -115,6 +117,7 @@ def test_a_late_text_id_among_numbers_keeps_its_form(tmp_path):
         ("a.csv", CLEAN + '010,"say \\"hi\\"",0\n', "line 7: .*quotes doubled"),
         ("a.csv", CLEAN + "010,f(a, b),0\n", "line 7: the header has 3 cells, and this row 4"),
         ("a.csv", CLEAN + "010,caf\udce9,0\n", "line 7 is not UTF-8"),
+        ("a.csv", SPACED + "010,     x, 0\n", "line 7: .* may be padding or code"),
         ("a.csv", CLEAN + "010,x,NA\n", "row 4: 'label' is missing"),
         ("a.csv", CLEAN + ",x,0\n", "row 4: 'id' is missing"),
         ("a.csv", CLEAN + "010,x,?\n", "row 4: the label is '\\?', but most labels are ids"),

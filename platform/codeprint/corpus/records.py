@@ -41,9 +41,10 @@ def find_header(file: Location, key: str) -> Header:
             titled = all(_filled(row) < max(_filled(names), 2) for row in rows[mark][:number])
             said = set(map(str.lower, names))
             if key.lower() in said and (titled or len(said & USUAL_NAMES) > 1):
-                below = next(filter(None, _reader(head[number + 1 :], mark)), [])
+                below: list[str] = next(filter(None, _reader(head[number + 1 :], mark)), [])
                 others = [c for n, c in zip(names, below, strict=False) if n.lower() != key.lower()]
-                spaced = any(cell.startswith(" ") for cell in others)
+                padded = f"{mark} " in head[number] and any(c.startswith(" ") for c in others)
+                spaced = padded and names[0].lower() != key.lower()  # No padding before the first.
                 return Header(number + 1, mark, names, spaced)
     for number, line in enumerate(head):
         if line.strip():
@@ -54,7 +55,9 @@ def find_header(file: Location, key: str) -> Header:
 
 def csv_rows(file: Location, header: Header) -> Iterator[list[str]]:
     """Each row has a cell for every named column."""
-    lines = islice(_lines(file), header.lines, None)
+    lines: Iterable[str] = islice(_lines(file), header.lines, None)
+    if header.spaced:
+        lines = _without_indents(file, header, lines)
     reader = _reader(lines, header.delimiter, skipinitialspace=header.spaced, strict=True)
     width = max(place for place, name in enumerate(header.names, 1) if name)
     line = header.lines + 1
@@ -121,6 +124,17 @@ def _lines(file: Location) -> Iterator[str]:
             raise UserError(
                 f"{file}, line {number} is not UTF-8. Save the file as UTF-8."
             ) from error
+
+
+def _without_indents(file: Location, header: Header, lines: Iterable[str]) -> Iterator[str]:
+    """The reader drops every space after a delimiter, and only the first is surely not code."""
+    for number, line in enumerate(lines, header.lines + 1):
+        if f"{header.delimiter}  " in line:
+            raise UserError(
+                f"{file}, line {number}: the spaces after {header.delimiter!r} may be padding or "
+                "code. Save the file without spaces between its cells."
+            )
+        yield line
 
 
 def _reader(lines: Iterable[str], delimiter: str, **options: Any) -> Any:

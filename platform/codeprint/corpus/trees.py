@@ -61,7 +61,9 @@ class Tree:
     def of_classes(cls, folder: Location, data: Data) -> "Tree":
         """A corpus is often kept out of git or made of links, so neither counts against it."""
         found = dict(_walk(folder, "", None))
-        found |= {path: "in no class's folder" for path in found if "/" not in path}
+        found |= {
+            path: "in no class's folder" for path in found if "/" not in path and path[0] != "."
+        }
         return cls._of(folder, [data.code_column, data.id_column, data.label_column], found)
 
     @classmethod
