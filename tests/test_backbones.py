@@ -166,3 +166,13 @@ def test_a_gated_backbone_gets_a_message_that_says_what_to_do(tmp_path):
     assert load_recipe("ici-b").members["starencoder"].encoder.backbone in done.stderr
     assert (done.returncode, "Accept its licence" in done.stderr) == (2, True)
     assert "Starting Ray" not in done.stderr
+
+
+def test_code_that_a_config_names_is_not_fetched_or_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    file = tmp_path / "config.json"
+    kit.save_weights(tmp_path, "bert")
+    (tmp_path / "own.py").write_text("raise SystemExit")
+    named = {"attn_implementation": "someone/kernel", "auto_map": {"AutoModel": "own.Model"}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | named))
+    assert load_encoder(Encoder(str(tmp_path))).config._attn_implementation == "sdpa"

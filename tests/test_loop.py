@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 
 import kit
 from codeprint.config import Search
@@ -129,3 +130,58 @@ def test_strides_scored_together_share_windows_and_equal_each_alone(
     assert encoded[0] <= encoded[1] + 2 * len(rows) < sum(encoded[1:])  # Only tails are extra.
     by_hand = [rows[1][start : start + 32] for start in range(0, len(rows[1]), 32)]
     np.testing.assert_allclose(apart[2][1], window_logits(model, by_hand).mean(0), atol=1e-5)
+
+
+def gradient_of_an_epoch(job):
+    run = Run(job, gpu=False)
+    [step] = kit.bare_feed(run.plan, 0)
+    run.learner.accumulate(step)
+    return len(step.classes), torch.cat([p.grad.flatten() for p in run.model.parameters()])
+
+
+@pytest.mark.parametrize("formula", ["row", "torch"])
+def test_thinning_keeps_the_objective(tmp_path, backbones, formula):
+    rows = [{"code": " alpha x", "label": 0}] * 90 + kit.rows(10, shares=(0, 1, 1))
+    settings = {"train__batch": 100, "train__epochs": 1, "loss__formula": formula}
+    (all_rows, whole), (few_rows, thinned) = (
+        gradient_of_an_epoch(
+            kit.bare_job(
+                tmp_path / str(to),
+                kit.member(backbones["bert"], sampling__thin_to=to, **settings),
+                rows,
+                rows,
+            )
+        )
+        for to in (None, 0.5)
+    )
+    assert (all_rows, few_rows) == (100, 20)
+    torch.testing.assert_close(thinned, whole, atol=1e-5, rtol=1e-4)
+
+
+def test_the_contrastive_term_does_not_depend_on_micro_batches(tmp_path, backbones):
+    def losses(strength, budget):
+        settings = kit.member(backbones["bert"], loss__contrastive=strength, loss__focal=1)
+        folder = tmp_path / f"{strength}-{budget}"
+        job = kit.bare_job(folder, settings, kit.rows(80), kit.rows(9), micro_batch_tokens=budget)
+        return trained(job).curve("loss")[1]
+
+    whole = losses(0.5, 4096)
+    assert whole == pytest.approx(losses(0.5, 64), rel=1e-3)
+    assert whole[-1] > losses(0, 4096)[-1] + 0.5
+
+
+def test_a_warm_start_gives_what_taking_the_shared_steps_gives(tmp_path, backbones):
+    job = kit.bare_job(tmp_path, kit.member(backbones["bert"]), kit.rows(160), kit.rows(30, 1))
+    contest = Contest(Search(warm_share=0.4), (16,), can_lose=False, warm=job.settings.loss)
+    starts = []
+
+    def trial(name, smoothing):
+        settings = kit.member(backbones["bert"], loss__smoothing=smoothing)
+        own = replace(job, folder=job.folder / name, settings=settings, contest=contest)
+        fit(own, lambda plan, first: starts.append(first) or kit.bare_feed(plan, first))
+        return open_member(own.folder).validation_logits()
+
+    first, other, again = trial("000", 0.2), trial("001", 0), trial("002", 0.2)
+    assert starts == [0, 8, 8]
+    np.testing.assert_array_equal(first, again)
+    assert not np.allclose(first, other, atol=1e-2)

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from codeprint.config import Loss
-from codeprint.training.loss import class_weights, loss_sum
+from codeprint.training.contrast import ROWS_PER_CLASS, TEMPERATURE, Contrast
+from codeprint.training.loss import class_weights, row_losses
 
 
 def best_class_for_a_human_row(formula):
@@ -12,7 +13,7 @@ def best_class_for_a_human_row(formula):
     optimizer = torch.optim.Adam([logits], 0.1)
     for _ in range(300):
         optimizer.zero_grad()
-        loss_sum(logits, torch.tensor([0]), weights, Loss(0.05, 1, formula)).backward()
+        row_losses(logits, torch.tensor([0]), weights, Loss(0.05, 1, formula)).backward()
         optimizer.step()
     return int(logits.argmax())
 
@@ -36,5 +37,25 @@ def test_the_formulas_are_the_documented_ones(formula):
     spread = (weights * log_p).sum() if formula == "torch" else weights[1] * log_p.sum()
     expected = -(weights[1] * 0.9 * log_p[1] + 0.1 / 3 * spread)
     assert torch.isclose(
-        loss_sum(logits, torch.tensor([1]), weights, Loss(0.1, 1, formula)), expected
+        row_losses(logits, torch.tensor([1]), weights, Loss(0.1, 1, formula)), expected
     )
+
+
+@pytest.mark.parametrize("focal", [0.5, 2])
+def test_focal_loss_scales_a_row_by_its_doubt(focal):
+    logits = torch.tensor([[1.0, -1], [-1, 1], [99, -99]], requires_grad=True)
+    classes, weights = torch.zeros(3, dtype=torch.long), torch.ones(2)
+    plain, focused = (row_losses(logits, classes, weights, Loss(focal=f)) for f in (0, focal))
+    doubt = 1 - logits.softmax(-1)[:, 0]
+    torch.testing.assert_close(focused, plain * doubt**focal, atol=2e-3, rtol=0)
+    assert torch.autograd.grad(focused.sum(), logits)[0].isfinite().all()
+
+
+def test_a_row_is_drawn_to_the_latest_rows_of_its_class():
+    contrast, axes = Contrast(3, 2), torch.eye(2)
+    assert contrast(axes, torch.tensor([0, 1])).tolist() == [0, 0]
+    contrast.remember(axes[[1] + [0] * ROWS_PER_CLASS + [1]], np.array([0] * 33 + [1]))
+    near, far, alone = contrast(5 * axes[[0, 1, 0]], torch.tensor([0, 0, 2])).tolist()
+    assert near == pytest.approx(np.log(32 + np.exp(-1 / TEMPERATURE)))
+    assert far == pytest.approx(np.log(32 + np.exp(1 / TEMPERATURE)))
+    assert alone == 0

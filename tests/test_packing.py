@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from transformers import AutoModel, T5EncoderModel
 
 from codeprint.config import Encoder
 from codeprint.corpus.tokens import Frame
+from codeprint.inference.scoring import window_logits
 from codeprint.model.backbones import load_encoder
 from codeprint.model.classifier import Classifier
 from codeprint.model.hardware import Hardware
@@ -71,6 +74,36 @@ def test_bf16_stays_close_to_the_stock_model(backbones, architecture, device):
     hardware = Hardware(torch.device(device), torch.bfloat16, 4096)
     model, *errors = compare(backbones[architecture], "first", hardware)
     assert model.packs
+    assert max(errors) < 0.04
+
+
+@pytest.mark.parametrize("architecture", PACKED)
+@pytest.mark.parametrize("precision", ["fp32", "mixed"])
+def test_scoring_equals_the_training_path_and_follows_new_weights(
+    backbones, architecture, precision
+):
+    hardware = Hardware.detect(precision)
+    windows = [np.arange(5, 5 + length, dtype=np.int32) for length in (40, 0, 9)]
+    encoder = Encoder(backbones[architecture], dropout=0, attention_dropout=0)
+    model = Classifier(load_encoder(encoder), FRAME, "mean", 3, hardware)
+    for _ in range(2):
+        scored = window_logits(model, windows)
+        expected = model(pack(windows, FRAME, hardware.device)).detach().cpu().numpy()
+        np.testing.assert_allclose(scored, expected, atol=1e-5 if precision == "fp32" else 5e-3)
+        model.load_state_dict({name: -value for name, value in model.state_dict().items()})
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize(
+    ("architecture", "device"),
+    [("modernbert", "cpu"), *(pytest.param(a, "cuda", marks=needs_flash) for a in PACKED)],
+)
+def test_compiled_layers_stay_close_to_the_stock_model(backbones, architecture, device):
+    graphs = torch._dynamo.utils.counters["stats"]
+    before = graphs["unique_graphs"]
+    hardware = Hardware(torch.device(device), torch.bfloat16, 4096, compile=True)
+    _, *errors = compare(backbones[architecture], "first", hardware)
+    assert graphs["unique_graphs"] > before
     assert max(errors) < 0.04
 
 

@@ -77,3 +77,12 @@ def test_a_plan_gives_the_same_steps_from_any_starting_point(tmp_path, backbones
     assert {tuple(w) for s in whole[:8] for w in s} != {tuple(w) for s in whole[8:16] for w in s}
     for first in (3, 8, 23, 24):
         assert steps(first) == whole[first:]
+
+
+def test_thinning_redraws_the_commonest_class_and_keeps_the_rest():
+    labels = labels_with([880, 100, 20])
+    first, second = (epoch_order(labels, Sampling(thin_to=0.5), 0, epoch) for epoch in (0, 1))
+    assert list(np.bincount(labels[first])) == list(np.bincount(labels[second])) == [120, 100, 20]
+    assert set(first) != set(second)
+    unneeded, plain = (epoch_order(labels, Sampling(thin_to=to), 0, 0) for to in (0.9, None))
+    assert list(unneeded) == list(plain)

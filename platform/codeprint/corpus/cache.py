@@ -14,7 +14,7 @@ from codeprint.corpus.windows import Tokens
 from codeprint.storage import Location
 
 # Raise this when the shards or the preprocessing change, so that old caches are not reused.
-LAYOUT = 1
+LAYOUT = 2
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A whole training run as numbered steps. Resuming is starting from a later number."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,9 +40,10 @@ class Plan:
     def total_steps(self) -> int:
         return self.epoch_steps * self.settings.train.epochs
 
-    def class_counts(self) -> Ints:
-        """In one epoch, so after any sampling."""
-        return np.bincount(self.classes[self._order(0)])
+    def class_counts(self) -> tuple[Ints, Ints]:
+        """In one epoch, so after any other sampling: before thinning, and after it."""
+        whole = epoch_order(self.classes, replace(self.settings.sampling, thin_to=None), 0, 0)
+        return np.bincount(self.classes[whole]), np.bincount(self.classes[self._order(0)])
 
     def stretches(self, first_step: int) -> list[range]:
         """The remaining steps, cut into stretches that each lie in one epoch and fit in memory."""

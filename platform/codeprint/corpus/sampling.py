@@ -35,6 +35,10 @@ def epoch_order(labels: Ints, sampling: Sampling, seed: int, epoch: int) -> Ints
         rows = np.concatenate(
             [_part_of(side, labels, total * part / len(side), draw) for side, part in sides]
         )
+    if most := sampling.thin_to:
+        many, rest = rows[in_majority[rows]], rows[~in_majority[rows]]
+        part = min(1, len(rest) * most / (1 - most) / len(many))
+        rows = np.union1d(_part_of(many, labels, part, [seed, epoch, 4]), rest)
     rng = np.random.default_rng([seed, epoch, 3])
     span_of_shard = rng.permutation(len(labels) // SHARD_ROWS + 1) // SPAN_SHARDS
     order = rng.permutation(rows)

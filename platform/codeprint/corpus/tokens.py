@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
 
+from codeprint.corpus.text import normalised
 from codeprint.corpus.windows import Tokens
 
 
@@ -30,6 +31,7 @@ class CodeTokenizer:
     strip_comments: bool
 
     def __call__(self, texts: Sequence[str]) -> pa.ListArray:
+        texts = [normalised(text) for text in texts]
         if self.strip_comments:
             from codeprint.corpus.preprocess import strip_comments
 

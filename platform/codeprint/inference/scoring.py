@@ -1,14 +1,28 @@
 """The one scoring function: a row's logits are the mean over its sliding windows."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 
 from codeprint.config import Windows
+from codeprint.corpus.tokens import CodeTokenizer, as_rows
 from codeprint.corpus.windows import Tokens, sliding_starts
 from codeprint.model.classifier import Classifier
 from codeprint.model.store import Logits
+
+CHUNK_ROWS = 512
+
+
+def score_texts(
+    model: Classifier, tokenizer: CodeTokenizer, texts: Sequence[str], windows: Windows
+) -> Logits:
+    """[rows, classes]. The next rows are tokenised while the model runs."""
+    chunks = [texts[start : start + CHUNK_ROWS] for start in range(0, len(texts), CHUNK_ROWS)]
+    with ThreadPoolExecutor(1) as ahead:
+        scored = [score(model, as_rows(ids), windows)[0] for ids in ahead.map(tokenizer, chunks)]
+    return np.concatenate(scored)
 
 
 def score(
@@ -35,7 +49,10 @@ def score(
 
 @torch.no_grad()  # Unlike inference mode, this lets autocast keep its cast weights.
 def window_logits(model: Classifier, windows: Sequence[Tokens]) -> Logits:
-    model.eval()
+    if model.training:
+        model.eval()
+    if model.stack:
+        model.stack.expect(sum(map(len, windows)))
     order, outputs = [], []
     with model.hardware.autocast():
         for group, batch in model.batches(windows):

@@ -1,73 +1,83 @@
-"""Attention over one packed row, registered with transformers so that its modules stay stock."""
+"""Attention within each sequence of a packed row, on tensors of [tokens, heads, dim].
 
-from functools import lru_cache
+`reach` is how many tokens a local layer sees on each side, and None in a global layer.
+"""
+
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
-from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from codeprint.model.packing import Packed
 
-NAME = "codeprint_packed"
-# On a CPU, SDPA's bf16 backward pass is slower than plain products, while their scores are small.
-PLAIN_MAX_LENGTH = 512
+# On a CPU in bf16, plain products beat SDPA, forward and backward. Longer sequences go to SDPA all
+# the same, since it never holds their scores.
+PLAIN_MAX_LENGTH = 1024
 
 
-def packed_attention(
-    module: torch.nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: None,
-    *,
-    packed: Packed,
-    scaling: float,
-    dropout: float = 0.0,
-    sliding_window: int | None = None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    """[1, heads, tokens, dim] in, [1, tokens, heads, dim] out. No token sees another sequence."""
-    reach = None if sliding_window is None else sliding_window - 1  # It counts the token itself.
-    device = query.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else query.dtype
-    q, k, v = (part.squeeze(0).transpose(0, 1).to(dtype) for part in (query, key, value))
-    if q.is_cuda and dtype != torch.float32 and not dropout:
-        bounds, longest, side = packed.bounds, max(packed.lengths), -1 if reach is None else reach
-        out: Any = varlen_attn(
-            q, k, v, bounds, bounds, longest, longest, scale=scaling, window_size=(side, side)
-        )
-        return out.unsqueeze(0), None
+def flash(q: Tensor, k: Tensor, v: Tensor, batch: Packed, reach: int | None) -> Tensor:
+    bounds, longest, side = batch.bounds, max(batch.lengths), -1 if reach is None else reach
+    out: Any = varlen_attn(q, k, v, bounds, bounds, longest, longest, window_size=(side, side))
+    return out
 
+
+def by_sequence(q: Tensor, k: Tensor, v: Tensor, batch: Packed, dropout: float) -> Tensor:
     outputs = []
-    for qs, ks, vs in zip(*(part.split(packed.lengths) for part in (q, k, v)), strict=True):
-        length, mask = len(qs), None
-        if reach is not None and length > reach + 1:
-            mask = _band(1 << (length - 1).bit_length(), reach, dtype, q.device)[:length, :length]
-        heads = (part.transpose(0, 1) for part in (qs, ks, vs))
-        outputs.append(_attend(*heads, mask=mask, dropout=dropout, scale=scaling).transpose(0, 1))
-    return torch.cat(outputs).unsqueeze(0), None
+    for parts in zip(*(part.split(batch.lengths) for part in (q, k, v)), strict=True):
+        qs, ks, vs = (part.transpose(0, 1) for part in parts)
+        if q.dtype == torch.bfloat16 and qs.shape[1] <= PLAIN_MAX_LENGTH:
+            out = _plain(qs, ks, vs, None, dropout)
+        else:
+            out = scaled_dot_product_attention(qs[None], ks[None], vs[None], None, dropout)[0]
+        outputs.append(out.transpose(0, 1))
+    return torch.cat(outputs)
 
 
-def _attend(
-    q: Tensor, k: Tensor, v: Tensor, *, mask: Tensor | None, dropout: float, scale: float
+def banded(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, dropout: float) -> Tensor:
+    """Local attention in linear time. Each block of `reach` queries meets three blocks of keys."""
+    (blocks, reach, _), tokens = mask.shape, len(q)
+    spare = blocks * reach - tokens
+
+    def cut(part: Tensor, margin: int) -> Tensor:  # [heads, blocks, reach, dim]
+        return pad(part.transpose(0, 1), (0, 0, margin, margin + spare)).unflatten(1, (-1, reach))
+
+    def neighbours(part: Tensor) -> Tensor:
+        each = cut(part, reach)
+        return torch.cat([each[:, :-2], each[:, 1:-1], each[:, 2:]], 2)
+
+    out = _plain(cut(q, 0), neighbours(k), neighbours(v), mask, dropout)
+    return out.flatten(1, 2)[:, :tokens].transpose(0, 1)
+
+
+def band_mask(batch: Packed, reach: int, dtype: torch.dtype) -> Tensor:
+    """[blocks, reach, 3 × reach], to add to the scores."""
+    owners = pad(batch.owners, (reach, reach + -len(batch.owners) % reach), value=-1)
+    same = owners[reach:-reach].view(-1, reach, 1) == owners.unfold(0, 3 * reach, reach)[:, None]
+    places = torch.arange(3 * reach, device=owners.device)
+    near = (places[reach:-reach, None] - places).abs() <= reach
+    return torch.where(same & near, 0, -torch.inf).to(dtype)
+
+
+def from_one_token(
+    q: Tensor, k: Tensor, v: Tensor, batch: Packed, at: Tensor, reach: int | None, dropout: float
 ) -> Tensor:
-    """One sequence: [heads, length, dim]."""
-    if q.requires_grad and q.dtype == torch.bfloat16 and q.shape[1] <= PLAIN_MAX_LENGTH:
-        scores = (q * scale) @ k.transpose(1, 2)
-        shares = (scores if mask is None else scores.add_(mask)).softmax(-1)
-        return torch.dropout(shares, dropout, train=True) @ v
-    return scaled_dot_product_attention(q[None], k[None], v[None], mask, dropout, scale=scale)[0]
+    """`q` is [sequences, heads, dim]: the query of the token `at` of each sequence."""
+    owners, totals = batch.owners, q.new_zeros(q.shape[:2], dtype=torch.float32)
+    scores = (q.index_select(0, owners) * k).sum(-1).float() * q.shape[-1] ** -0.5
+    if reach is not None:
+        far = (batch.positions - batch.positions[at][owners]).abs() > reach
+        scores = scores.masked_fill(far[:, None], -torch.inf)
+    cells = owners[:, None].expand_as(scores)
+    top = totals.scatter_reduce(0, cells, scores.detach(), "amax", include_self=False)
+    odds = (scores - top[owners]).exp()
+    shares = odds / totals.index_add(0, owners, odds).index_select(0, owners)
+    weighted = torch.dropout(shares, dropout, train=True)[..., None] * v
+    return weighted.new_zeros(q.shape).index_add(0, owners, weighted).to(q.dtype)
 
 
-@lru_cache(maxsize=32)
-def _band(size: int, reach: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    places = torch.arange(size, device=device)
-    far = (places[:, None] - places).abs() > reach
-    return torch.zeros(size, size, dtype=dtype, device=device).masked_fill(far, -torch.inf)
-
-
-def register() -> None:
-    AttentionInterface.register(NAME, packed_attention)
+def _plain(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    shares = (scores if mask is None else scores.add_(mask)).softmax(-1)
+    return torch.dropout(shares, dropout, train=True) @ v

@@ -49,7 +49,13 @@ class Backbone:
 
 def inspect_backbone(member: Member) -> Backbone:
     """Refuses settings that the backbone can't honour."""
-    encoder, size = member.encoder, member.windows.size
+    folder = Path(member.encoder.backbone)
+    source = str(folder.absolute()) if folder.is_dir() else member.encoder.backbone
+    return _inspect(member.encoder, member.windows.size, source)
+
+
+@cache
+def _inspect(encoder: Encoder, size: int, source: str) -> Backbone:
     config = _configure(encoder, encoder.backbone)
     positions = getattr(config, "max_position_embeddings", None)
     if positions and size > (usable := positions - first_position(config)):
@@ -61,8 +67,6 @@ def inspect_backbone(member: Member) -> Backbone:
             pooler = getattr(_auto_class(config).from_config(config), "pooler", None)
         if pooler is None:
             raise UserError(f"{encoder.backbone} has no built-in pooling. Use first, mean or last.")
-    folder = Path(encoder.backbone)
-    source = str(folder.absolute()) if folder.is_dir() else encoder.backbone
     definition, frame = _tokenizer(source)
     return Backbone(source, CodeTokenizer(definition, encoder.strip_comments), frame)
 
@@ -98,6 +102,7 @@ def _configure(encoder: Encoder, name: str) -> Any:
     with _loading(name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     config.is_decoder = False  # UniXcoder's wrapper sets it, which makes attention causal.
+    config._attn_implementation = None  # A config may name a kernel on the hub, which is code.
     if encoder.layers is not None:
         if encoder.layers > config.num_hidden_layers:
             raise UserError(

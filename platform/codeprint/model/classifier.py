@@ -8,10 +8,10 @@ from transformers import PreTrainedModel
 
 from codeprint.corpus.tokens import Frame
 from codeprint.corpus.windows import Tokens
-from codeprint.model import attention
-from codeprint.model.backbones import PACKABLE, first_position
+from codeprint.model.backbones import PACKABLE
 from codeprint.model.hardware import Hardware
 from codeprint.model.packing import Packed, micro_batches, pack
+from codeprint.model.stack import Stack
 
 
 class Classifier(nn.Module):
@@ -25,21 +25,24 @@ class Classifier(nn.Module):
         self.head = nn.Linear(encoder.config.hidden_size, classes)
         nn.init.normal_(self.head.weight, std=0.02)
         nn.init.zeros_(self.head.bias)
-        self.packs = False
+        self.stack = Stack(encoder, hardware) if encoder.config.model_type in PACKABLE else None
+        if stack := self.stack:
+            self.register_load_state_dict_post_hook(lambda *_: stack.thaw())
         self.to(hardware.device)
         self.train()
 
     def train(self, mode: bool = True) -> "Classifier":
-        """Also chooses the path. On a GPU, packing pays only with flash attention, which has no
-        dropout, so a model may train on padded batches and still score on packed ones."""
-        config = self.encoder.config
-        if config.model_type in PACKABLE:
-            drops = mode and getattr(config, PACKABLE[config.model_type]) > 0
-            flash = self.hardware.has_flash_attention and not drops
-            self.packs = flash or self.hardware.device.type == "cpu"
-            attention.register()
-            config._attn_implementation = attention.NAME if self.packs else "sdpa"
+        if self.stack:
+            self.stack.thaw()
         return super().train(mode)
+
+    @property
+    def packs(self) -> bool:
+        """On a GPU, packing pays only with flash attention, which has no dropout. So a model may
+        train on padded batches and still score on packed ones."""
+        if self.stack is None or not self.hardware.is_gpu:
+            return self.stack is not None
+        return self.hardware.has_flash_attention and not self.stack.attention_dropout
 
     def batches(self, windows: Sequence[Tokens]) -> Iterator[tuple[list[int], Packed]]:
         """Micro-batches of `windows`, each with the indices of the windows in it."""
@@ -49,15 +52,20 @@ class Classifier(nn.Module):
 
     def forward(self, batch: Packed) -> Tensor:
         """Logits, [sequences, classes], in float32."""
-        with self.hardware.autocast():
-            pooled = self._packed(batch) if self.packs else self._padded(batch)
+        features = self.features(batch)
         with torch.autocast(self.hardware.device.type, enabled=False):
-            return self.head(pooled.float())
+            return self.head(features)
+
+    def features(self, batch: Packed) -> Tensor:
+        """[sequences, width], in float32."""
+        with self.hardware.autocast():
+            return (self._packed(batch) if self.packs else self._padded(batch)).float()
 
     def _packed(self, batch: Packed) -> Tensor:
-        positions = batch.positions + first_position(self.encoder.config)
-        out = self.encoder(input_ids=batch.ids[None], position_ids=positions[None], packed=batch)
-        pooled = self._pool(out.last_hidden_state.squeeze(0), batch)
+        assert self.stack is not None
+        at = self._pooled_tokens(batch)
+        hidden = self.stack(batch, at)
+        pooled = self._pool(hidden, batch) if at is None else hidden
         pooler: nn.Module = getattr(self.encoder, "pooler", None)  # type: ignore[assignment]
         return pooler(pooled[:, None]) if self.pooling == "builtin" else pooled
 
@@ -72,7 +80,12 @@ class Classifier(nn.Module):
 
     def _pool(self, hidden: Tensor, batch: Packed) -> Tensor:
         """[tokens, width] to [sequences, width]."""
+        if (at := self._pooled_tokens(batch)) is not None:
+            return hidden[at]
+        sums = hidden.new_zeros(len(batch.lengths), hidden.shape[1], dtype=torch.float32)
+        return sums.index_add(0, batch.owners, hidden.float()) / batch.bounds.diff()[:, None]
+
+    def _pooled_tokens(self, batch: Packed) -> Tensor | None:
         if self.pooling == "mean":
-            sums = hidden.new_zeros(len(batch.lengths), hidden.shape[1], dtype=torch.float32)
-            return sums.index_add(0, batch.owners, hidden.float()) / batch.bounds.diff()[:, None]
-        return hidden[batch.bounds[1:] - 1 if self.pooling == "last" else batch.bounds[:-1]]
+            return None
+        return batch.bounds[1:] - 1 if self.pooling == "last" else batch.bounds[:-1]

@@ -14,10 +14,16 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     token_budget: int
+    compile: bool | None = None  # None: when the work is long enough to repay it.
 
     @classmethod
     def detect(
-        cls, precision: str, token_budget: int | None = None, *, gpu: bool = True
+        cls,
+        precision: str,
+        token_budget: int | None = None,
+        *,
+        gpu: bool = True,
+        compile: bool | None = None,
     ) -> "Hardware":
         if gpu and torch.cuda.is_available():
             device = torch.device("cuda", torch.cuda.current_device())
@@ -28,15 +34,20 @@ class Hardware:
         else:
             device, budget = torch.device("cpu"), CPU_TOKENS
             mixed = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-        return cls(device, mixed if precision == "mixed" else torch.float32, token_budget or budget)
+        dtype = mixed if precision == "mixed" else torch.float32
+        return cls(device, dtype, token_budget or budget, compile)
 
     def __str__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')} on {self.device.type}"
 
     @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
     def has_flash_attention(self) -> bool:
         """It needs Ampere or later, as native bf16 does, and a 16-bit type."""
-        return self.device.type == "cuda" and self.dtype == torch.bfloat16
+        return self.is_gpu and self.dtype == torch.bfloat16
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32

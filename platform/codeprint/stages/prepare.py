@@ -52,19 +52,21 @@ def tokenised(member: Member, corpus: Corpus) -> Prepared:
 
     backbone = inspect_backbone(member)
 
-    def cached(name: str, split: Split, order: Ints) -> TokenCache:
+    def cached(name: str, split: Split, *, shuffled: bool) -> TokenCache:
         content = f"{name} {split.digest} {corpus.labels.values}"
         cache = TokenCache.under(runs_root() / "cache", content, backbone.tokenizer)
         if not cache.is_complete():
             runtime.start()
             log.info(f"Tokenising {len(split):,} {name} rows for {member.encoder.backbone}")
+            rng = np.random.default_rng(0)
+            order = rng.permutation(len(split)) if shuffled else np.arange(len(split))
             _write_shards(split, np.argsort(order), backbone.tokenizer, cache)
             cache.complete(corpus.classes(split)[order])
         return cache
 
     # Training rows are shuffled once, so that any few shards are a fair sample.
-    train = cached("train", corpus.train, np.random.default_rng(0).permutation(len(corpus.train)))
-    validation = cached("validation", corpus.validation, np.arange(len(corpus.validation)))
+    train = cached("train", corpus.train, shuffled=True)
+    validation = cached("validation", corpus.validation, shuffled=False)
     versions = {name: version(name) for name in ("torch", "transformers")}
     provenance = {"data": corpus.fingerprint, "versions": versions}
     return Prepared(

@@ -16,7 +16,7 @@ from codeprint.stages.watch import Watch
 from codeprint.stages.workers import release
 from codeprint.storage import Location
 from codeprint.tracking import Run
-from codeprint.training.job import Contest, History, Job
+from codeprint.training.job import WARM, Contest, History, Job
 
 log = logging.getLogger(__name__)
 BACKBONE = "encoder.backbone"
@@ -52,6 +52,7 @@ class Trials:
 
                 log.info("Searching for %s (%s)", self.name, layout)
                 run_trials(self, layout)
+        (self.folder / WARM).remove()
 
     def next_job(self) -> Job | None:
         trial = self.unfinished.pop(0) if self.unfinished else self._new_trial()
@@ -70,7 +71,9 @@ class Trials:
         # The first trial on a backbone runs to the end. So does trial 0, which shows the gain.
         earlier = [t.params for t in read_trials(self.folder) if t.number < trial.number]
         can_lose = any(params.get(BACKBONE) == trial.params.get(BACKBONE) for params in earlier)
-        contest = Contest(search, strides, can_lose)
+        # Trials can share their first steps only if nothing but the loss tells them apart.
+        alike = all(key.startswith("loss.") for key in self.space.drawn)
+        contest = Contest(search, strides, can_lose, self.member.loss if alike else None)
         resources = self.recipe.resources
         return Job(self.name, trial.key, trial.folder, settings, data, resources, contest)
 

@@ -13,12 +13,13 @@ from codeprint.config import Search
 RUNGS = 3
 
 
-def rungs(total_steps: int, search: Search) -> dict[int, str]:
-    """Step to rung name. Rungs are shares of a run, so runs of unequal length still meet."""
+def rungs(total_steps: int, search: Search, shared_steps: int = 0) -> dict[int, str]:
+    """Step to rung name. Rungs are shares of a trial's own steps, so unequal runs still meet."""
     if search.reduction == 1:
         return {}
     parts = [search.reduction**k for k in range(1, RUNGS + 1)]
-    return {total_steps // n: f"1/{n}" for n in parts if total_steps // n >= search.grace_steps}
+    own = {n: (total_steps - shared_steps) // n for n in parts}
+    return {shared_steps + at: f"1/{n}" for n, at in own.items() if at >= search.grace_steps}
 
 
 def survives(score: float, rivals: Sequence[float], reduction: int) -> bool:

@@ -4,13 +4,15 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from codeprint.config import Member, Resources, Search
+from codeprint.config import Loss, Member, Resources, Search
 from codeprint.corpus.cache import TokenCache
 from codeprint.corpus.labels import Labels
 from codeprint.corpus.plan import Plan
 from codeprint.corpus.tokens import CodeTokenizer, Frame
 from codeprint.model.store import HISTORY
 from codeprint.storage import Location
+
+WARM = "warm"  # Beside a search's trials: the folder of the checkpoint that they start from.
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Contest:
     search: Search
     strides: tuple[int, ...]
     can_lose: bool
+    warm: Loss | None = None  # The loss of the first steps, which all the rivals then share.
+
+    def warm_steps(self, total_steps: int) -> int:
+        return int(self.search.warm_share * total_steps) if self.warm else 0
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,18 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from transformers import get_scheduler
 
-from codeprint.config import Member
+from codeprint.config import Train
 from codeprint.corpus.plan import Step
 from codeprint.corpus.sampling import Ints
-from codeprint.model.backbones import PACKABLE
-from codeprint.model.classifier import Classifier
 from codeprint.model.packing import to_device, worker_share
 from codeprint.training import team
-from codeprint.training.loss import class_weights, loss_sum
+from codeprint.training.objective import Objective
 
 
 class Learner:
-    def __init__(self, model: Classifier, settings: Member, counts: Ints, total_steps: int) -> None:
-        self.model, self.settings = model, settings
-        train, device = settings.train, model.hardware.device
-        self.weights = class_weights(counts, settings.loss.weight_exponent)
-        self.device_weights = to_device(self.weights, device)
+    def __init__(self, objective: Objective, train: Train, total_steps: int) -> None:
+        self.objective, self.model, self.clip = objective, objective.model, train.clip
+        model, device = self.model, self.model.hardware.device
         self.parameters = list(model.parameters())
         groups: list[dict[str, Any]] = [  # Biases and norms don't decay.
             {"params": [p for p in self.parameters if p.ndim > 1]},
@@ -40,11 +36,12 @@ class Learner:
         self.shared = None
         if team.size() > 1:
             self.shared = DistributedDataParallel(
-                model,
+                objective,
                 broadcast_buffers=False,
-                find_unused_parameters=model.encoder.config.model_type not in PACKABLE,
+                find_unused_parameters=model.stack is None,
+                gradient_as_bucket_view=True,
             )
-        elif device.type == "cpu" and model.encoder.config.model_type in PACKABLE:
+        elif device.type == "cpu" and model.stack:
             # Add each micro-batch's few rows into one standing gradient. Otherwise every backward
             # pass allocates and zeroes a table as large as the vocabulary.
             table: Any = model.encoder.get_input_embeddings()
@@ -54,11 +51,12 @@ class Learner:
         """Learn from this worker's share of `step`. Returns its part of the step's loss."""
         loss = self.accumulate(step)
         self.scaler.unscale_(self.optimizer)
-        torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.train.clip, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.schedule.step()
-        self.optimizer.zero_grad(set_to_none=False)
+        # A CPU would fault fresh pages in, and DDP's gradients are views of its buckets.
+        self.optimizer.zero_grad(set_to_none=self.model.hardware.is_gpu and self.shared is None)
         return loss
 
     def accumulate(self, step: Step) -> Tensor:
@@ -68,20 +66,34 @@ class Learner:
         device = self.model.hardware.device
         mine = worker_share([len(window) for window in step.windows], team.rank(), team.size())
         # Every worker sees all the step's classes, so the total weight needs no communication.
-        scale = 1 / float(self.weights[step.classes].sum())
+        scale = 1 / self.objective.total_weight(step.classes)
         if not mine:  # A worker without rows must still join the reduction, with nothing to add.
             mine, scale = [0], 0.0
         batches = list(self.model.batches([step.windows[i] for i in mine]))
-        total = torch.zeros((), device=device)
+        total, seen = torch.zeros((), device=device), []
         for number, (group, batch) in enumerate(batches, 1):
-            classes = to_device(step.classes[mine][group], device)
+            rows = np.array(mine)[group]
             last = number == len(batches)
             with nullcontext() if last or self.shared is None else self.shared.no_sync():
-                logits = (self.shared or self.model)(batch)
-                loss = loss_sum(logits, classes, self.device_weights, self.settings.loss) * scale
-                self.scaler.scale(loss * team.size()).backward()  # DDP averages, and we want a sum.
-            total += loss.detach()
+                classes = to_device(step.classes[rows], device)
+                loss, features = (self.shared or self.objective)(batch, classes)
+                # DDP averages, and we want a sum.
+                self.scaler.scale(loss * (scale * team.size())).backward()
+            total += loss.detach() * scale
+            seen += [(rows, features)] if scale else []
+        if self.objective.settings.contrastive:
+            self._remember(step, seen)
         return total
+
+    def _remember(self, step: Step, seen: list[tuple[Ints, Tensor]]) -> None:
+        """Every worker keeps the features of the whole step."""
+        contrast = self.objective.contrast
+        whole = contrast.kept.new_zeros(len(step.classes), contrast.kept.shape[-1])
+        for rows, features in seen:
+            whole[to_device(rows, whole.device)] = features
+        if self.shared:
+            torch.distributed.all_reduce(whole)
+        contrast.remember(whole, step.classes)
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts().items()}
@@ -92,4 +104,5 @@ class Learner:
                 part.load_state_dict(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("model", "optimizer", "schedule", "scaler")}
+        names = ("objective", "optimizer", "schedule", "scaler")
+        return {name: getattr(self, name) for name in names}

@@ -1,7 +1,7 @@
-"""Class-weighted cross-entropy with label smoothing, as a sum.
+"""Class-weighted cross-entropy with label smoothing, row by row.
 
-The caller divides by the weight of the whole step, once. A mean of the micro-batches' weighted
-means would be a different gradient.
+The caller sums the rows and divides by the weight of the whole step, once. A mean of the
+micro-batches' weighted means would be a different gradient.
 """
 
 import numpy as np
@@ -19,17 +19,20 @@ def class_weights(counts: Ints, exponent: float) -> NDArray[np.float32]:
     return (weights / weights.mean()).astype(np.float32)
 
 
-def loss_sum(logits: Tensor, classes: Tensor, weights: Tensor, settings: Loss) -> Tensor:
+def row_losses(logits: Tensor, classes: Tensor, weights: Tensor, settings: Loss) -> Tensor:
     """With p the predicted probabilities, y the true class and K classes, a row costs
 
     row:    -w[y] * ((1 - ε) log p[y] + ε/K Σ log p[c])
     torch:  -(w[y] * (1 - ε) log p[y] + ε/K Σ w[c] log p[c])
 
     Under `torch`, a rare class's large weight multiplies its share of ε, and can outweigh the
-    true class.
+    true class. Focal loss (Lin et al., 2017) multiplies either by (1 - p[y]) ** focal.
     """
-    smoothing = settings.smoothing
-    if settings.formula == "torch":
-        return cross_entropy(logits, classes, weights, reduction="sum", label_smoothing=smoothing)
-    rows = cross_entropy(logits, classes, reduction="none", label_smoothing=smoothing)
-    return (rows * weights[classes]).sum()
+    built_in, smoothing = settings.formula == "torch", settings.smoothing
+    rows = cross_entropy(
+        logits, classes, weights if built_in else None, reduction="none", label_smoothing=smoothing
+    )
+    if settings.focal:
+        doubt = -(-cross_entropy(logits, classes, reduction="none")).expm1()
+        rows = rows * doubt.clamp(min=1e-8) ** settings.focal  # A root has no slope at 0.
+    return rows if built_in else rows * weights[classes]

@@ -27,18 +27,28 @@ class Validation:
         limit = job.contest.search.check_rows if job.contest else len(self.classes)
         self.part, self.part_weights = check_rows(self.classes, limit)
 
-    def check(self) -> float:
-        """The score that picks an epoch or stops a trial: one stride, and for a trial a part."""
+    def check(self) -> tuple[float, Logits | None]:
+        """The score that picks an epoch or stops a trial: one stride, and for a trial a part.
+
+        Its logits come too, if they are those that `final` would find at that stride.
+        """
         windows = self.job.settings.windows
         if windows.validation == "first":
             windows = replace(windows, limit=1)
         [logits] = self._logits(self.part, windows, [windows.stride])
-        return self._macro_f1(self.part, logits, self.part_weights)
+        whole = len(self.part) == len(self.classes) and windows == self.job.settings.windows
+        return self._macro_f1(self.part, logits, self.part_weights), logits if whole else None
 
-    def final(self, strides: Sequence[int]) -> tuple[dict[int, float], dict[int, Logits]]:
-        """Every row, as `predict` would score it, at each stride."""
-        stacked = self._logits(self.everything, self.job.settings.windows, strides)
-        logits = dict(zip(strides, stacked, strict=True))
+    def final(
+        self, strides: Sequence[int], known: Logits | None
+    ) -> tuple[dict[int, float], dict[int, Logits]]:
+        """Every row, as `predict` would score it, at each stride. `known` is from `check`."""
+        windows = self.job.settings.windows
+        if known is not None and list(strides) == [windows.stride]:
+            logits = {windows.stride: known}
+        else:
+            stacked = self._logits(self.everything, windows, strides)
+            logits = dict(zip(strides, stacked, strict=True))
         return {s: self._macro_f1(self.everything, logits[s]) for s in strides}, logits
 
     def _logits(self, rows: Ints, windows: Windows, strides: Sequence[int]) -> Logits:

@@ -1,0 +1,61 @@
+"""Layers for scoring on an x86 CPU, with their weights cast and laid out for oneDNN beforehand.
+
+These are the kernels that `torch.compile` picks for frozen weights, without its wait or compiler.
+"""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from codeprint.model.layers import BertLayer
+
+KERNELS: Any = torch.ops.mkldnn
+
+
+def can_freeze(device: torch.device, dtype: torch.dtype) -> bool:
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if device.type != "cpu" or not x86 or not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or KERNELS._is_mkldnn_bf16_supported()
+
+
+class Linear(nn.Module):
+    def __init__(
+        self, stock: nn.Linear, dtype: torch.dtype, rows: slice = slice(None), *, gelu: bool = False
+    ) -> None:
+        super().__init__()
+        self.dtype, self.after = dtype, ("gelu", [], "none") if gelu else ("none", [], "")
+        self.weight = KERNELS._reorder_linear_weight(stock.weight.detach()[rows].to(dtype), 1024)
+        self.bias = None if stock.bias is None else stock.bias.detach()[rows].to(dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return KERNELS._linear_pointwise(x.to(self.dtype), self.weight, self.bias, *self.after)
+
+
+class GatedMlp(nn.Module):
+    """ModernBERT's: the first half of `Wi` goes through GELU, and the second half gates it."""
+
+    def __init__(self, stock: Any, dtype: torch.dtype) -> None:
+        super().__init__()
+        half = stock.Wo.in_features
+        self.up = Linear(stock.Wi, dtype, slice(half), gelu=True)
+        self.gate, self.down = Linear(stock.Wi, dtype, slice(half, None)), Linear(stock.Wo, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.up.dtype)
+        return self.down(self.up(x).mul_(self.gate(x)))
+
+
+def frozen(layer: Any, config: Any, dtype: torch.dtype) -> Any:
+    layer = copy.deepcopy(layer, {id(weight): weight for weight in layer.parameters()})
+    if isinstance(layer, BertLayer):
+        if config.hidden_act == "gelu":
+            layer.up = Linear(layer.up.dense, dtype, gelu=True)
+    elif config.hidden_activation == "gelu":
+        layer.mlp = GatedMlp(layer.mlp, dtype)
+    for name, module in list(layer.named_modules()):
+        if isinstance(module, nn.Linear):
+            layer.set_submodule(name, Linear(module, dtype))
+    return layer.eval()
