@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import kit
+from codeprint.config import Encoder
 from codeprint.errors import UserError
 from codeprint.inference.detector import Detector
 from codeprint.model.backbones import inspect_backbone, load_encoder

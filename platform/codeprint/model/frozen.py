@@ -26,7 +26,8 @@ class Linear(nn.Module):
         self, stock: nn.Linear, dtype: torch.dtype, rows: slice = slice(None), *, gelu: bool = False
     ) -> None:
         super().__init__()
-        self.dtype, self.after = dtype, ("gelu", [], "none") if gelu else ("none", [], "")
+        self.dtype = dtype
+        self.after: tuple[Any, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
         self.weight = KERNELS._reorder_linear_weight(stock.weight.detach()[rows].to(dtype), 1024)
         self.bias = None if stock.bias is None else stock.bias.detach()[rows].to(dtype)
 

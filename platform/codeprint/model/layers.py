@@ -48,9 +48,8 @@ class ModernBertLayer(nn.Module):
         self, hidden: Tensor, rotation: Rotation, at: Tensor | None, dtype: torch.dtype
     ) -> tuple[Tensor, ...]:
         own, (cos, sin) = self.attention, rotation
-        q, k, v = (
-            own.Wqkv(self.attention_norm(hidden)).unflatten(1, (3, -1, own.head_dim)).unbind(1)
-        )
+        together = own.Wqkv(self.attention_norm(hidden))
+        q, k, v = together.unflatten(1, (3, -1, own.head_dim)).unbind(1)
         q = _rotated(q, cos, sin) if at is None else _rotated(q[at], cos[at], sin[at])
         return q, _rotated(k, cos, sin), v
 
