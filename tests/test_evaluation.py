@@ -6,6 +6,7 @@ from sklearn import metrics
 
 import kit
 from codeprint.errors import UserError
+from codeprint.evaluation.calibration import Reliability
 from codeprint.inference.voting import contenders, vote
 from codeprint.metrics import confusion, macro_f1, macro_f1_interval, summarise
 from codeprint.stages.evaluate import evaluate
@@ -51,8 +52,18 @@ def test_a_tie_goes_to_the_likelier_of_the_tied_classes():
 
 def test_contenders_are_the_members_the_pairs_and_all():
     logits = dict(zip("abc", logits_of([0.6, 0.4], [0.1, 0.9], [0.7, 0.3]), strict=True))
-    called = {name: int(classes[0]) for name, classes in contenders(logits, "majority").items()}
-    assert called == {"a": 0, "b": 1, "c": 0, "a + b": 1, "a + c": 0, "b + c": 1, "a + b + c": 0}
+
+    def called(kind):
+        return {name: own[0] for name, own in contenders(logits, kind, np.array([7])).items()}
+
+    alone = {"a": 0, "b": 1, "c": 0}
+    assert called("majority") == alone | {"a + b": 1, "a + c": 0, "b + c": 1, "a + b + c": 7}
+    assert called("learned") == alone | {"majority vote": 0, "soft vote": 1, "learned vote": 7}
+
+
+def test_calibration_error_weighs_each_bin_by_its_rows():
+    confidence, right = np.array([1.0, 0.92, 0.96, 0.55]), np.array([True, True, False, True])
+    assert Reliability.of(confidence, right).error == pytest.approx((3 * (0.96 - 2 / 3) + 0.45) / 4)
 
 
 def answers(ids, labels, column="id"):

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import urllib.request
 from types import SimpleNamespace
@@ -44,7 +45,8 @@ def done(tmp_path_factory, backbones):
     kit.write(data / "test.parquet", unlabelled)
     (data / "id_to_label.json").write_text(json.dumps(NAMES))
     members = {name: backbones[name] for name in ("roberta", "bert", "modernbert")}
-    file = kit.recipe_file(root, members, search={"space": "default", "trials": 2})
+    search = {"space": "default", "trials": 2}
+    file = kit.recipe_file(root, members, search=search, light=["ngrams", "style", "habits"])
     recipe, corpus, out = load_recipe(file), open_corpus(str(data), Data()), root / "out"
     finished = pipeline(recipe, corpus, str(out))
     return SimpleNamespace(**locals())
@@ -69,7 +71,7 @@ def test_the_submission_keeps_the_inputs_ids_and_their_spelling(done):
 
 def test_the_search_feeds_the_members(done):
     best = load_recipe(str(done.out / "best.yaml"))
-    saved = find_model(str(done.out / "model")).members
+    saved = find_model(str(done.out / "model")).encoders
     assert {name: member.settings for name, member in saved.items()} == best.members
 
 
@@ -78,9 +80,9 @@ def test_the_report_is_complete_and_users_text_stays_text(done):
     assert "&lt;script&gt;alert(1)" in page
     assert "&lt;/pre&gt;&lt;img src=x&gt;" in page
     assert "<script" not in page
-    [image] = re.findall(r'<img src="data:image/svg\+xml;base64,([^"]+)', page)
-    assert b"<svg" in base64.b64decode(image)
-    for part in ("roberta + bert<", "roberta + bert + modernbert", "majority class", "Search: "):
+    images = re.findall(r'<img src="data:image/svg\+xml;base64,([^"]+)', page)
+    assert [b"<svg" in base64.b64decode(image) for image in images] == [True, True]
+    for part in ("ngrams<", "learned vote", "majority class", "Search: ", "False accusations"):
         assert part in page
     assert re.search(r"unseen in training</td><td>30<.*?Go</td><td>30<", page, re.DOTALL)
 
@@ -91,8 +93,9 @@ def test_mlflow_holds_settings_curves_the_fingerprint_and_artifacts(done):
     assert top.data.metrics["test_macro_f1"] == done.finished.findings.summary["macro_f1"]
     assert "report.html" in [file.path for file in client.list_artifacts(top.info.run_id)]
     members = kit.children_of(top, "train")
-    assert [run.info.run_name for run in members] == ["roberta", "bert", "modernbert"]
-    for run in members:
+    assert {run.info.run_name for run in members} == set(done.recipe.everyone)
+    assert all(run.data.metrics["macro_f1"] > 0 for run in members)
+    for run in [run for run in members if run.info.run_name in done.recipe.members]:
         assert (run.info.status, run.data.params["train.lr"]) == ("FINISHED", "0.003")
         assert run.data.tags["path"].startswith("packed")
         assert run.data.metrics["tokens_per_second"] > 0
@@ -154,6 +157,41 @@ def test_predict_replaces_no_file_unasked(done, tmp_path):
         predict(model, split, source, overwrite=True)
     with pytest.raises(UserError, match="can't change after training"):
         adjusted(model, {"encoder.pooling": "first"})
+    with pytest.raises(UserError, match="no learned vote for these members"):
+        adjusted(model, {"members": "bert"})
+    with pytest.raises(UserError, match="needs at least 999 human validation rows"):
+        adjusted(model, {"ensemble.false_accusations": 0.001})
+
+
+def test_how_a_file_was_saved_and_what_lies_beside_it_change_nothing(done):
+    detector = Detector(find_model(done.out))
+    code = [row["code"].replace(" for", "\nfor").strip("\n") for row in done.test[:20]]
+    saved = ["\ufeff\r\n" + text.replace("\n", "\r\n") + "\r\n" for text in code]
+    together = detector.predict(code)
+    assert detector.predict(saved) == together
+    for text, row in zip(code, together.to_pylist(), strict=True):
+        [alone] = detector.predict([text]).to_pylist()
+        assert alone["unfamiliarity"] == row["unfamiliarity"]
+        assert alone["probabilities"] == pytest.approx(row["probabilities"], abs=1e-4)
+    assert detector.predict([]).schema == together.schema
+    odd = detector.predict(["QuuxFactory.frobnicate(\ud83d)", ""])
+    assert odd["unfamiliarity"].to_pylist() == [1, 1]
+    with pytest.raises(TypeError, match="list of texts"):
+        detector.predict("x = 1")
+
+
+def test_light_members_score_as_they_validated_and_need_no_torch(done, tmp_path):
+    members = [m for name in done.recipe.light for m in find_members(done.out / "members" / name)]
+    joined = ensemble(join(members), done.corpus, tmp_path / "light")
+    assert joined.scores["learned vote"] > 0.85
+    table = Detector(joined.model).predict([row["code"] for row in kit.rows(101, 1)])
+    for name, logits in member_logits([table]).items():
+        np.testing.assert_allclose(logits, joined.validation_logits[name], atol=1e-4)
+    script = (
+        "import sys; from codeprint.inference.serving import Served; "
+        "Served(sys.argv[1]).detector.predict(['x']); sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "light"], check=True)
 
 
 def test_an_ensemble_rescores_validation_when_the_windows_change(done, tmp_path):
@@ -162,7 +200,7 @@ def test_an_ensemble_rescores_validation_when_the_windows_change(done, tmp_path)
     )
     kept = ensemble(draft, done.corpus, str(tmp_path / "kept"))
     first = ensemble(adjusted(draft, {"windows.limit": 1})[0], done.corpus, str(tmp_path / "first"))
-    assert list(kept.scores) == ["bert", "roberta", "bert + roberta"]
+    assert list(kept.scores) == ["bert", "roberta", "majority vote", "soft vote", "learned vote"]
     same = np.isclose(kept.validation_logits["bert"], first.validation_logits["bert"], atol=1e-4)
     assert 10 < same.all(1).sum() < 90  # Only rows that fit one window.
     with pytest.raises(UserError, match="given twice"):
@@ -199,4 +237,5 @@ def test_mlflow_addresses_and_a_served_model_answer_as_predict_does(done, tmp_pa
             served = json.load(response)["predictions"]
     for answer, row in zip(served, expected, strict=True):
         assert (answer["label"], answer["name"]) == (row["label"], row["name"])
+        assert answer["unfamiliarity"] == row["unfamiliarity"]
         assert answer["probabilities"] == pytest.approx(row["probabilities"], abs=1e-4)

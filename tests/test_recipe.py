@@ -17,7 +17,7 @@ def test_a_resolved_recipe_is_itself_a_recipe(tmp_path, name):
 
 
 def test_an_override_reaches_every_member_unless_it_names_one():
-    recipe = load("small", "members.last-2.train.lr=1e-5", "train.lr=3e-4", "search.trials=40")
+    recipe = load("ici-b", "members.unixcoder.train.lr=1e-5", "train.lr=3e-4", "search.trials=40")
     assert [m.train.lr for m in recipe.members.values()] == [3e-4, 1e-5, 3e-4]
     assert recipe.search.trials == 40
 
@@ -25,6 +25,15 @@ def test_an_override_reaches_every_member_unless_it_names_one():
 def test_members_can_be_chosen():
     assert list(load("ici-b", "members=unixcoder,codebert").members) == ["codebert", "unixcoder"]
     assert list(load("ici-b", "members=[codebert]").members) == ["codebert"]
+    assert load("small", "light=null").everyone == ["encoder"]
+
+
+def test_a_recipe_needs_no_encoder(tmp_path):
+    recipe = load("small", "members=habits,ngrams", "ensemble.human=0")
+    assert (recipe.everyone, recipe.search.space) == (["ngrams", "habits"], None)
+    assert recipe.ensemble.human == "0"
+    (tmp_path / "copy.yaml").write_text(dump_recipe(recipe))
+    assert load(str(tmp_path / "copy.yaml")) == recipe
 
 
 @pytest.mark.parametrize(
@@ -32,8 +41,12 @@ def test_members_can_be_chosen():
     [
         ("loss.smothing=0.1", "Did you mean 'loss.smoothing'"),
         ("stride=64", "Did you mean 'windows.stride'"),
-        ("members.last2.train.lr=1", "Did you mean 'members.last-2.train.lr'"),
-        ("members=lst-1", "Did you mean 'last-1'"),
+        ("members.encodr.train.lr=1", "Did you mean 'members.encoder.train.lr'"),
+        ("members=ngram", "Did you mean 'ngrams'"),
+        ("light=habbits", "Did you mean 'habits'"),
+        ("light=style,style", "Two members are named 'style'"),
+        ("search.members=style", "member 'style'"),
+        ("ensemble.false_accusations=5", "less than 1"),
         ("loss.smoothing=1.5", "less than 1"),
         ("train.lr=.nan", "train.lr"),
         ("train.epochs=many", "integer"),

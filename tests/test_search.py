@@ -17,7 +17,7 @@ from codeprint.training.halving import best_stride, rungs, survives
 from codeprint.training.job import History
 
 SMALL = load_recipe("small")
-MEMBER = SMALL.members["last-1"]
+MEMBER = SMALL.members["encoder"]
 
 
 def space_of(tmp_path, text):
@@ -96,7 +96,9 @@ def test_the_study_holds_each_trial_once_with_its_state_and_best_stride(tmp_path
 
 def test_other_members_follow_only_in_the_settings_that_they_shared(tmp_path):
     trials = record(tmp_path, {"loss.smoothing": 0.15, "train.lr": 1e-4}, 0.9, stride=128)
-    best = best_recipe(SMALL, {"last-1": trials})
+    own = {"members.unixcoder.train.lr": 6e-4, "members.starencoder.train.lr": 6e-4}
+    own |= {"members.starencoder.windows.stride": 64, "search.space": "default"}
+    best = best_recipe(load_recipe("ici-b", own), {"codebert": trials})
     found = [(m.loss.smoothing, m.train.lr, m.windows.stride) for m in best.members.values()]
     assert found == [(0.15, 1e-4, 128), (0.15, 6e-4, 128), (0.15, 6e-4, 64)]
     assert best.search.space is None

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+LIGHT = ("ngrams", "style", "habits")
+
 
 def within(default: Any, **bounds: float) -> Any:
     return field(default=default, metadata=bounds)
@@ -108,7 +110,9 @@ class Search:
 
 @dataclass(frozen=True)
 class Ensemble:
-    vote: Literal["majority", "soft"] = "majority"
+    vote: Literal["learned", "majority", "soft"] = "learned"
+    human: str | None = field(default=None, metadata={"coerce_numbers_to_str": True})
+    false_accusations: float | None = within(None, gt=0, lt=1)
 
 
 @dataclass(frozen=True)
@@ -130,12 +134,17 @@ class Resources:
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    members: dict[str, Member]
+    members: dict[str, Member] = field(default_factory=dict)  # The encoders.
+    light: tuple[str, ...] = ()
     data: Data = Data()
     search: Search = Search()
     ensemble: Ensemble = Ensemble()
     report: Report = Report()
     resources: Resources = Resources()
+
+    @property
+    def everyone(self) -> list[str]:
+        return [*self.members, *self.light]
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from codeprint.config import Recipe
-from codeprint.model.store import SavedMember
+from codeprint.model.store import AnyMember
 from codeprint.recipe import dump_recipe
 from codeprint.training.job import History
 
@@ -55,8 +55,11 @@ def plan(recipe: Recipe, *, search: bool = False, train: bool = True) -> None:
     print(dump_recipe(recipe) + "".join(f"# {note}\n" for note in notes), end="")
 
 
-def members(trained: Sequence[SavedMember]) -> None:
-    rows = [[member.name, History.read(member.folder).score, member.folder] for member in trained]
+def members(trained: Sequence[AnyMember]) -> None:
+    rows = [
+        [one.name, one.provenance.get("macro_f1", History.read(one.folder).score), one.folder]
+        for one in trained
+    ]
     table(["member", "validation macro F1", "folder"], rows)
 
 
@@ -90,4 +93,11 @@ def finished(result: "Finished") -> None:
     ]
     header = ["", "validation macro F1", f"{findings.split} macro F1", "95% interval", "accuracy"]
     table(header, rows)
+    print(f"  The expected calibration error is {findings.reliability.error:.3f}.")
+    for point in findings.operating_points:
+        print(
+            f"  ensemble.false_accusations={point.rate} accuses {point.accused:.1%} of human rows, "
+            f"and catches {point.caught:.1%} of the others."
+        )
+    print()
     paths({**result.files, "MLflow": "codeprint ui"})

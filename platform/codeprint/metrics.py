@@ -34,6 +34,11 @@ def macro_f1(matrix: Floats) -> Any:
     return scores["f1"].sum(-1) / occurs.sum(-1)
 
 
+def score_of(truth: Ints, called: Ints) -> float:
+    """Macro F1, straight from the classes."""
+    return float(macro_f1(confusion(truth, called, max(truth.max(), called.max()) + 1)))
+
+
 def macro_f1_interval(matrix: Floats) -> tuple[float, float]:
     """The 95% bootstrap interval. Resampling rows is a multinomial draw over the cells."""
     rows = int(matrix.sum())

@@ -10,7 +10,7 @@ from typing import Any, cast
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from codeprint.config import Data, Member, Recipe, flatten
+from codeprint.config import LIGHT, Data, Member, Recipe, flatten
 from codeprint.errors import UserError, unknown
 from codeprint.storage import Location
 
@@ -23,7 +23,7 @@ def _keys(config: type) -> list[str]:
     return [f"{s.name}.{setting.name}" for s in sections for setting in fields(cast(type, s.type))]
 
 
-MEMBER_KEYS, RECIPE_KEYS = _keys(Member), ["name", *_keys(Recipe)]
+MEMBER_KEYS, RECIPE_KEYS = _keys(Member), ["name", "light", *_keys(Recipe)]
 ADAPTERS: dict[type, TypeAdapter[Any]] = {
     kind: TypeAdapter(kind) for kind in (Data, Member, Recipe)
 }
@@ -65,7 +65,8 @@ def load_recipe(source: str = "small", overrides: Mapping[str, Any] | None = Non
     """A shipped recipe or a YAML file, with overrides by dotted path."""
     file = find_yaml("recipe", source, SHIPPED)
     tree = read_yaml(file)
-    members = tree.pop("members", None) or {"encoder": {}}
+    only_light = tree.get("light") and "encoder" not in tree
+    members = tree.pop("members", None) or ({} if only_light else {"encoder": {}})
     if not isinstance(members, dict):
         raise UserError(f"In {file}, `members` must map each member's name to its settings.")
     own = {str(name): settings or {} for name, settings in members.items()}
@@ -73,7 +74,11 @@ def load_recipe(source: str = "small", overrides: Mapping[str, Any] | None = Non
         if not MEMBER_NAME.fullmatch(name):
             raise UserError(f"The member name {name!r} may hold only letters, digits, - and _.")
     settings = {"name": Path(file.name).stem} | flatten(tree)
-    return _resolve(list(own), [settings, flatten({"members": own})], overrides or {})
+    recipe = _resolve(list(own), [settings, flatten({"members": own})], overrides or {})
+    for name in recipe.light:
+        if name not in LIGHT:
+            raise unknown("light member", name, LIGHT)
+    return recipe
 
 
 def override(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
@@ -105,7 +110,7 @@ def _resolve(
 ) -> Recipe:
     """Later layers win. A member's setting without `members.NAME.` before it goes to them all."""
     overrides = flatten(overrides)
-    kept = _as_list(overrides.pop("members", names))
+    chosen = _as_list(overrides.pop("members")) if "members" in overrides else None
     own_keys = [f"members.{name}.{key}" for name in names for key in MEMBER_KEYS]
     flat: dict[str, Any] = {}
     for layer in [*layers, overrides]:
@@ -117,13 +122,23 @@ def _resolve(
             else:
                 near = own_keys if key.startswith("members.") else MEMBER_KEYS + RECIPE_KEYS
                 raise unknown("setting", key, near)
-    for key in ("search.members", "report.slices", "data.held_out"):
+    for key in ("search.members", "report.slices", "data.held_out", "light"):
         flat[key] = _as_list(flat.get(key))
-    for name in kept + flat["search.members"]:
-        if name not in names:
-            raise unknown("member", name, names)
+    everyone = names + flat["light"]
+    if twice := [name for name in everyone if everyone.count(name) > 1]:
+        raise UserError(f"Two members are named {twice[0]!r}.")
+    kept = everyone if chosen is None else chosen
+    for wanted, known in ((kept, everyone), (flat["search.members"], names)):
+        for name in wanted:
+            if name not in known:
+                raise unknown("member", name, known)
     if not kept:
         raise UserError("A recipe needs at least one member.")
+    if flat.get("ensemble.false_accusations") and flat.get("ensemble.vote", "learned") != "learned":
+        raise UserError("ensemble.false_accusations needs ensemble.vote=learned.")
+    if not set(names) & set(kept):
+        flat["search.space"] = None  # Only encoders are searched.
+    flat["light"] = [name for name in flat["light"] if name in kept]
     flat["search.members"] = [name for name in flat["search.members"] if name in kept]
     for name in names:
         if name not in kept:

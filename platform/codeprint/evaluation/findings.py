@@ -13,14 +13,24 @@ from codeprint.corpus.sampling import Ints
 from codeprint.corpus.sources import Corpus
 from codeprint.corpus.splits import Split, find_column
 from codeprint.errors import unknown
-from codeprint.evaluation.slices import Slice, column_slices, length_slices
-from codeprint.inference.voting import contenders, mean_probabilities
-from codeprint.metrics import Floats, confusion, macro_f1, summarise
+from codeprint.evaluation.calibration import OperatingPoint, Reliability, operating_points
+from codeprint.evaluation.slices import Slice, column_slices, length_slices, unfamiliarity_slices
+from codeprint.inference.combiner import Combiner, Verdicts
+from codeprint.inference.voting import contenders
+from codeprint.metrics import Floats, confusion, score_of, summarise
 from codeprint.model.store import Logits
 
 BASELINE = "majority class"
 USUAL_SLICES = ("language", "generator")
 MISTAKES = 8
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the members and the model say of one split."""
+
+    logits: Mapping[str, Logits]
+    verdicts: Verdicts
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,9 @@ class Findings:
     matrix: Floats
     slices: dict[str, list[Slice]]
     mistakes: list[Mistake]
+    reliability: Reliability
+    combiner: Combiner | None
+    operating_points: list[OperatingPoint]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -54,34 +67,59 @@ def check_slices(corpus: Corpus, recipe: Recipe) -> None:
             raise unknown("column in report.slices", name, schema.names)
 
 
+def verdicts_in(predictions: pa.Table, labels: Labels) -> Verdicts:
+    probabilities = np.stack([c.to_numpy() for c in predictions["probabilities"].flatten()], 1)
+    classes = labels.classes_of(predictions["label"].cast(pa.string()), "")
+    unfamiliarity = predictions["unfamiliarity"]
+    return Verdicts(
+        classes, probabilities, None if unfamiliarity.null_count else unfamiliarity.to_numpy()
+    )
+
+
 def examine(
     corpus: Corpus,
     recipe: Recipe,
-    validation_logits: Mapping[str, Logits],
-    test_logits: Mapping[str, Logits] | None,
+    combiner: Combiner | None,
+    validated: Answers,
+    tested: Answers | None,
 ) -> Findings:
-    split, logits = corpus.test or corpus.validation, test_logits or validation_logits
+    split, answers = corpus.test or corpus.validation, tested or validated
     labels = _with_new_classes(corpus.labels, split.known_labels())
     truth, validation_truth = labels.classes_of(split.labels, ""), corpus.classes(corpus.validation)
     commonest = np.bincount(corpus.classes(corpus.train)).argmax()
 
-    def calls(by_member: Mapping[str, Logits], rows: int) -> dict[str, Ints]:
-        return {BASELINE: np.full(rows, commonest)} | contenders(by_member, recipe.ensemble.vote)
+    def calls(given: Answers) -> dict[str, Ints]:
+        own = given.verdicts.classes
+        rivals = contenders(given.logits, recipe.ensemble.vote, own)
+        return {BASELINE: np.full(len(own), commonest)} | rivals
 
-    on_validation, scores = calls(validation_logits, len(validation_truth)), {}
-    for name, called in calls(logits, len(truth)).items():
+    checked = {name: score_of(validation_truth, own) for name, own in calls(validated).items()}
+    scores = {}
+    for name, called in calls(answers).items():
         matrix = confusion(truth, called, len(labels))
-        checked = macro_f1(confusion(validation_truth, on_validation[name], len(labels)))
-        scores[name] = summarise(matrix, labels.names) | {"validation_macro_f1": float(checked)}
+        scores[name] = summarise(matrix, labels.names) | {"validation_macro_f1": checked[name]}
 
-    slices = {"length": length_slices(split, truth, called)}
-    for name in (*USUAL_SLICES, *recipe.report.slices):
+    verdicts, slices = answers.verdicts, {"length": length_slices(split, truth, called)}
+    if verdicts.unfamiliarity is not None:
+        slices["unfamiliarity"] = unfamiliarity_slices(verdicts.unfamiliarity, truth, called)
+    for name in (*USUAL_SLICES, *filter(None, [recipe.data.group_column]), *recipe.report.slices):
         if column := find_column(split.schema, name):
             slices[column] = column_slices(column, split, corpus.train, truth, called)
-    confidence = mean_probabilities(np.stack(list(logits.values())))[np.arange(len(truth)), called]
-    mistakes = _mistakes(split, labels, truth, called, confidence)
-    where = "test" if corpus.test else "validation"
-    return Findings(corpus, where, labels.names, scores, matrix, slices, mistakes)
+    confidence = verdicts.probabilities[np.arange(len(truth)), called]
+    reliability = Reliability.of(confidence, truth == called)
+    list(scores.values())[-1]["calibration_error"] = reliability.error
+    return Findings(
+        corpus,
+        "test" if corpus.test else "validation",
+        labels.names,
+        scores,
+        matrix,
+        slices,
+        _mistakes(split, labels, truth, called, confidence),
+        reliability,
+        combiner,
+        operating_points(combiner, truth, verdicts.probabilities) if combiner else [],
+    )
 
 
 def _with_new_classes(labels: Labels, seen: pa.Array) -> Labels:

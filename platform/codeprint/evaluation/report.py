@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from codeprint.config import Recipe
+from codeprint.evaluation.calibration import Reliability
 from codeprint.evaluation.findings import Findings
 from codeprint.model.store import SavedModel
 from codeprint.recipe import dump_recipe
@@ -28,14 +29,16 @@ def render_report(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
     )
     templates.filters["score"] = lambda value: "–" if value is None else f"{value:.3f}"
+    templates.filters["percent"] = lambda value: f"{value:.1%}"
     templates.filters["count"] = lambda value: f"{int(value):,}"
-    histories = {name: History.read(member.folder) for name, member in model.members.items()}
+    histories = {name: History.read(member.folder) for name, member in model.encoders.items()}
     return templates.get_template("report.html").render(
         findings=findings,
         recipe=recipe,
         recipe_text=dump_recipe(recipe),
         histories=histories,
-        curves=_learning_curves(histories),
+        curves=_learning_curves(histories) if histories else None,
+        reliability=_reliability(findings.reliability),
         leaderboards=leaderboards,
     )
 
@@ -50,6 +53,23 @@ def _learning_curves(histories: Mapping[str, History]) -> str:
         axes.set(title=title, xlabel="epoch", xlim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].legend(frameon=False)
+    return _inline(figure)
+
+
+def _reliability(bins: Reliability) -> str:
+    figure = Figure(figsize=(4.4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], ":", color="grey", linewidth=1)
+    axes.plot(bins.confidence, bins.accuracy, "o-", linewidth=1.2, clip_on=False)
+    for rows, x, y in zip(bins.rows, bins.confidence, bins.accuracy, strict=True):
+        axes.annotate(f"{rows:,}", (x, y), xytext=(4, -11), textcoords="offset points", size=8)
+    axes.set(xlabel="probability of the class called", ylabel="share of rows that are right")
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.spines[["top", "right"]].set_visible(False)
+    return _inline(figure)
+
+
+def _inline(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="svg")
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

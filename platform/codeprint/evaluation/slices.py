@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from codeprint.corpus.sampling import Ints
 from codeprint.corpus.splits import Split, find_column
-from codeprint.metrics import confusion, macro_f1
+from codeprint.inference.combiner import GUARD_RAMP
+from codeprint.metrics import Floats, score_of
 
 LENGTH_EDGES = (0, 250, 500, 1000, 2000, 4000)
 MOST_VALUES = 40
@@ -29,6 +30,13 @@ def length_slices(split: Split, truth: Ints, called: Ints) -> list[Slice]:
     names.append(f"{LENGTH_EDGES[-1]:,} or more")
     bins = np.digitize(split.lengths, LENGTH_EDGES) - 1
     return [_slice(f"{names[i]} characters", bins == i, truth, called) for i in np.unique(bins)]
+
+
+def unfamiliarity_slices(unfamiliarity: Floats, truth: Ints, called: Ints) -> list[Slice]:
+    low, high = GUARD_RAMP
+    names = [f"below {low}", f"{low} to {high}", f"{high} or more"]
+    bins = np.digitize(unfamiliarity, GUARD_RAMP)
+    return [_slice(names[i], bins == i, truth, called) for i in np.unique(bins)]
 
 
 def column_slices(
@@ -58,6 +66,5 @@ def _slice(
     value: str, inside: NDArray[np.bool_], truth: Ints, called: Ints, *, total: bool = False
 ) -> Slice:
     truth, called = truth[inside], called[inside]
-    matrix = confusion(truth, called, max(truth.max(), called.max()) + 1)
-    score = float(macro_f1(matrix)) if len(np.unique(truth)) > 1 else None
+    score = score_of(truth, called) if len(np.unique(truth)) > 1 else None
     return Slice(value, len(truth), float((truth == called).mean()), score, total)

@@ -1,16 +1,52 @@
-"""A loaded model: texts in, a table of predictions out. It needs no Ray."""
+"""A loaded model: texts in, a table of predictions out. It needs no Ray, and torch only if the
+model has an encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from codeprint.corpus.tokens import as_rows
-from codeprint.inference.scoring import score
+from codeprint.corpus.text import normalised
+from codeprint.corpus.tokens import CodeTokenizer, as_rows
+from codeprint.corpus.windows import Tokens
+from codeprint.inference.combiner import Combiner, Verdicts
+from codeprint.inference.familiarity import rarity
 from codeprint.inference.voting import mean_probabilities, vote
-from codeprint.model.hardware import Hardware
-from codeprint.model.store import SavedModel
-from codeprint.model.weights import load_member
+from codeprint.model.light.kinds import KINDS
+from codeprint.model.light.source import Source
+from codeprint.model.store import (
+    COMBINER,
+    WEIGHTS,
+    WORDS,
+    Logits,
+    SavedLight,
+    SavedMember,
+    SavedModel,
+    read_arrays,
+)
+
+BATCH_ROWS = 4096  # Bounds the memory that features take.
+
+
+class Batch:
+    """Some texts, and what several members make of them, made once."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts = [normalised(text) for text in texts]
+        self._tokens: dict[CodeTokenizer, list[Tokens]] = {}
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return [Source.of(text) for text in self.texts]
+
+    def tokens(self, tokenizer: CodeTokenizer) -> list[Tokens]:
+        if tokenizer not in self._tokens:
+            self._tokens[tokenizer] = as_rows(tokenizer(self.texts))
+        return self._tokens[tokenizer]
+
+
+Scorer = Callable[[Batch], Logits]  # All that a loaded member is.
 
 
 class Detector:
@@ -18,29 +54,61 @@ class Detector:
         self, model: SavedModel, token_budget: int | None = None, *, gpu: bool = True
     ) -> None:
         self.model = model
-        self.members = []
-        for member in model.members.values():
-            hardware = Hardware.detect(member.settings.train.precision, token_budget, gpu=gpu)
-            self.members.append((*load_member(member, hardware), member.settings.windows))
+        self.members = {
+            name: _light(one) if isinstance(one, SavedLight) else _encoder(one, token_budget, gpu)
+            for name, one in model.members.items()
+        }
+        if model.ensemble.vote == "learned":
+            self.combiner = Combiner(**(model.folder / COMBINER).read_json())
+            self.words = read_arrays(model.folder / WORDS)["shares"]
 
     def predict(self, texts: Sequence[str]) -> pa.Table:
-        """Columns: `label`, `name`, `probabilities` by class name, and `logits` by member."""
-        labels = self.model.labels
-        logits = np.zeros((len(self.members), len(texts), len(labels)), np.float32)
-        if texts:
-            tokenizers = {tokenizer for _, tokenizer, _ in self.members}
-            tokens = {tokenizer: as_rows(tokenizer(texts)) for tokenizer in tokenizers}
-            for slot, (classifier, tokenizer, windows) in enumerate(self.members):
-                [logits[slot]] = score(classifier, tokens[tokenizer], windows)
-        classes = vote(logits, self.model.vote)
-        by_member = [pa.FixedSizeListArray.from_arrays(one.ravel(), len(labels)) for one in logits]
+        """Columns: `label`, `name`, `probabilities` by class name, `unfamiliarity` (null unless
+        the vote is learned), and `logits` by member."""
+        if isinstance(texts, str):
+            raise TypeError("predict takes a list of texts. For one, write predict([text]).")
+        rows = list(texts) or [""]  # So that an empty table has its columns.
+        batches = (Batch(rows[i : i + BATCH_ROWS]) for i in range(0, len(rows), BATCH_ROWS))
+        return pa.concat_tables(map(self._table, batches)).slice(0, len(texts))
+
+    def _table(self, batch: Batch) -> pa.Table:
+        labels, settings = self.model.labels, self.model.ensemble
+        logits = {name: score(batch) for name, score in self.members.items()}
+        if settings.vote == "learned":
+            rarities = rarity(self.words, batch.sources)
+            verdicts = self.combiner.decide(logits, rarities, settings.false_accusations)
+        else:
+            stacked = np.stack(list(logits.values()))
+            verdicts = Verdicts(vote(stacked, settings.vote), mean_probabilities(stacked))
+        unfamiliarity = verdicts.unfamiliarity
+        by_member = [
+            pa.FixedSizeListArray.from_arrays(one.ravel(), len(labels)) for one in logits.values()
+        ]
         return pa.table(
             {
-                "label": labels.values_of(classes),
-                "name": pa.array(labels.names).take(classes),
+                "label": labels.values_of(verdicts.classes),
+                "name": pa.array(labels.names).take(verdicts.classes),
                 "probabilities": pa.StructArray.from_arrays(
-                    list(mean_probabilities(logits).T), labels.names
+                    list(verdicts.probabilities.T), labels.names
                 ),
-                "logits": pa.StructArray.from_arrays(by_member, list(self.model.members)),
+                "unfamiliarity": pa.nulls(len(batch.texts), pa.float64())
+                if unfamiliarity is None
+                else unfamiliarity,
+                "logits": pa.StructArray.from_arrays(by_member, list(logits)),
             }
         )
+
+
+def _light(member: SavedLight) -> Scorer:
+    kind, arrays = KINDS[member.kind], read_arrays(member.folder / WEIGHTS)
+    return lambda batch: kind.logits(arrays, list(map(kind.read, batch.sources)))
+
+
+def _encoder(member: SavedMember, token_budget: int | None, gpu: bool) -> Scorer:
+    from codeprint.inference.scoring import score
+    from codeprint.model.hardware import Hardware
+    from codeprint.model.weights import load_member
+
+    hardware = Hardware.detect(member.settings.train.precision, token_budget, gpu=gpu)
+    classifier, tokenizer = load_member(member, hardware)
+    return lambda batch: score(classifier, batch.tokens(tokenizer), member.settings.windows)[0]

@@ -13,7 +13,10 @@ class Served:
 
     def predict(self, model_input: Any, params: None = None) -> Any:
         """A pandas frame with a `code` column in, a frame of predictions out."""
-        return self.detector.predict(list(model_input["code"])).drop_columns("logits").to_pandas()
+        table = self.detector.predict(list(model_input["code"])).drop_columns("logits")
+        if table["unfamiliarity"].null_count:  # JSON has no NaN.
+            table = table.drop_columns("unfamiliarity")
+        return table.to_pandas()
 
 
 def _load_pyfunc(path: str) -> Served:

@@ -1,6 +1,6 @@
 """From the members' logits, [members, rows, classes], to one class a row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import combinations
 
 import numpy as np
@@ -24,8 +24,18 @@ def vote(logits: NDArray[np.float32], kind: str) -> Ints:
     return np.where(votes == votes.max(-1, keepdims=True), probabilities, -1).argmax(-1)
 
 
-def contenders(logits: Mapping[str, NDArray[np.float32]], kind: str) -> dict[str, Ints]:
-    """The classes called by each member, by each pair and, last, by all together."""
-    sizes = sorted({1, min(2, len(logits)), len(logits)})
-    groups = [group for size in sizes for group in combinations(logits, size)]
-    return {" + ".join(g): vote(np.stack([logits[name] for name in g]), kind) for g in groups}
+def contenders(logits: Mapping[str, NDArray[np.float32]], kind: str, own: Ints) -> dict[str, Ints]:
+    """The classes called by each member, by the model's rivals and, last, by the model: `own`.
+
+    A learned vote's rivals are the plain votes, and a plain vote's are the pairs of members.
+    """
+
+    def called(names: Iterable[str], kind: str) -> Ints:
+        return vote(np.stack([logits[name] for name in names]), kind)
+
+    alone = {name: one.argmax(-1) for name, one in logits.items()}
+    if kind == "learned":
+        plain = ("majority", "soft") if len(logits) > 1 else ()
+        return alone | {f"{k} vote": called(logits, k) for k in plain} | {"learned vote": own}
+    pairs = {" + ".join(pair): called(pair, kind) for pair in combinations(logits, 2)}
+    return alone | pairs | {" + ".join(logits): own}

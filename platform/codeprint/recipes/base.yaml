@@ -1,4 +1,5 @@
-# For GPUs and a corpus of the official size: a long-context encoder and two code encoders.
+# For GPUs and a corpus of the official size: a long-context encoder and two code encoders,
+# beside the light members.
 encoder: {pooling: mean, attention_dropout: 0}
 windows: {size: 512, stride: 256}
 train: {batch: 256, epochs: 4, patience: 2, lr: 6.0e-5}
@@ -10,6 +11,7 @@ members:
     encoder: {backbone: microsoft/unixcoder-base}
   codebert:
     encoder: {backbone: microsoft/codebert-base}
+light: [ngrams, style, habits]
 search:
   space: default
   trials: 12

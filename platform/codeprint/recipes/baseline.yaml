@@ -9,3 +9,4 @@ train:
   schedule: linear
   warmup: 0.005  # about 500 steps on 500,000 rows
 encoder: {backbone: microsoft/codebert-base, pooling: builtin}
+ensemble: {vote: majority}

@@ -10,3 +10,4 @@ train:
   schedule: cosine
   warmup: 0.1
 encoder: {backbone: microsoft/unixcoder-base, pooling: builtin}
+ensemble: {vote: majority}

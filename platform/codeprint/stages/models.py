@@ -7,13 +7,14 @@ from typing import Any
 from codeprint import tracking
 from codeprint.config import Recipe
 from codeprint.errors import UserError
-from codeprint.model.store import SavedMember, SavedModel, copy_model, is_model, open_model
+from codeprint.inference.combiner import Combiner
+from codeprint.model.store import COMBINER, AnyMember, SavedModel, copy_model, is_model, open_model
 from codeprint.recipe import override
 from codeprint.search.trials import champions, read_trials
 from codeprint.stages.folders import digest
 from codeprint.storage import Location, runs_root
 
-FREE_AFTER_TRAINING = ("windows.stride", "windows.limit", "train.precision", "ensemble.vote")
+FREE_AFTER_TRAINING = ("windows.stride", "windows.limit", "train.precision")
 IN_MLFLOW = ("runs:/", "models:/")
 
 
@@ -30,7 +31,7 @@ def find_model(address: str | Location) -> SavedModel:
     return open_model(cached)
 
 
-def find_members(address: str | Location) -> list[SavedMember]:
+def find_members(address: str | Location) -> list[AnyMember]:
     """Of a model, all. Of `train`'s folder, each. Of a search, the best on each backbone."""
     if not str(address).startswith(IN_MLFLOW):
         folder = Location.of(address)
@@ -47,15 +48,41 @@ def find_members(address: str | Location) -> list[SavedMember]:
 
 def adjusted(model: SavedModel, overrides: Mapping[str, Any]) -> tuple[SavedModel, Recipe]:
     """`model` with the overrides that make sense after training, and its recipe."""
-    own = Recipe(model.folder.name, {name: m.settings for name, m in model.members.items()})
-    recipe = override(own, {"ensemble.vote": model.vote, **overrides})
     for key in overrides:
         if not key.endswith(FREE_AFTER_TRAINING) and not (
-            key == "members" or key.startswith(("data.", "resources."))
+            key == "members" or key.startswith(("ensemble.", "data.", "resources."))
         ):
             raise UserError(
                 f"{key} can't change after training. These can: members, "
-                f"{', '.join(FREE_AFTER_TRAINING)}, data.* and resources.*."
+                f"{', '.join(FREE_AFTER_TRAINING)}, ensemble.*, data.* and resources.*."
             )
-    members = {name: replace(model.members[name], settings=s) for name, s in recipe.members.items()}
-    return SavedModel(model.folder, members, recipe.ensemble.vote), recipe
+    encoders = {name: member.settings for name, member in model.encoders.items()}
+    light = tuple(name for name in model.members if name not in encoders)
+    recipe = override(
+        Recipe(model.folder.name, encoders, light, ensemble=model.ensemble), overrides
+    )
+    kept = {name: one for name, one in model.members.items() if name in recipe.everyone}
+    kept |= {name: replace(model.encoders[name], settings=s) for name, s in recipe.members.items()}
+    changed = replace(model, members=kept, ensemble=recipe.ensemble)
+    if changed.ensemble.vote == "learned" and _is_saved(model):
+        _check_combiner(model, changed)
+    return changed, recipe
+
+
+def _is_saved(model: SavedModel) -> bool:
+    """Unlike a draft, whose learned vote is still to be fitted."""
+    return bool(model.fitted_on) or model.ensemble.vote != "learned"
+
+
+def _check_combiner(saved: SavedModel, changed: SavedModel) -> None:
+    same = (changed.members.keys(), changed.ensemble.human) == (
+        saved.members.keys(),
+        saved.ensemble.human,
+    )
+    if not (saved.fitted_on and same):
+        raise UserError(
+            f"{saved.folder} has no learned vote for these members and this ensemble.human. Fit "
+            "one with `codeprint ensemble`, or set ensemble.vote=soft."
+        )
+    if rate := changed.ensemble.false_accusations:
+        Combiner(**(saved.folder / COMBINER).read_json()).threshold(rate)

@@ -8,13 +8,14 @@ from pyarrow import parquet
 from codeprint.config import Recipe
 from codeprint.corpus.sources import Corpus
 from codeprint.corpus.splits import require_unique
-from codeprint.evaluation.findings import Findings, check_slices, examine
+from codeprint.evaluation.findings import Answers, Findings, check_slices, examine, verdicts_in
 from codeprint.recipe import dump_recipe
 from codeprint.search.summary import leaderboard
 from codeprint.stages import train as training
-from codeprint.stages.ensemble import ensemble, join
+from codeprint.stages.audit import require_sound
+from codeprint.stages.ensemble import check_ensemble, ensemble, join
 from codeprint.stages.evaluate import headline
-from codeprint.stages.folders import check_claim, claim, facts_of, output_folder
+from codeprint.stages.folders import check_claim, claim, output_folder
 from codeprint.stages.predict import member_logits, predict
 from codeprint.stages.prepare import check_members, describe, prepare
 from codeprint.stages.tune import check_search, search_facts, spaces_for, tune
@@ -33,8 +34,10 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: str | Location | None = None) 
 
     spaces = spaces_for(recipe) if recipe.search.space else {}
     searches = {name: search_facts(recipe, space) for name, space in spaces.items()}
-    facts = facts_of(recipe, corpus) | {"searches": searches, "ensemble": asdict(recipe.ensemble)}
+    facts = training.recipe_facts(recipe, corpus)
+    facts |= {"searches": searches, "ensemble": asdict(recipe.ensemble)}
     folder = output_folder(out, "pipeline", corpus, facts)
+    audited = require_sound(recipe, corpus)
     _check(recipe, corpus, folder, facts)
 
     with (
@@ -42,6 +45,7 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: str | Location | None = None) 
         Run("pipeline", f"{recipe.name} on {corpus.name}", key) as run,
     ):
         run.params(facts | describe(corpus))
+        run.artifact(audited)
         files = {"model": folder / "model", "recipe": folder / "recipe.yaml"}
         prepare(recipe, corpus, run)
         boards = {}
@@ -50,10 +54,10 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: str | Location | None = None) 
             recipe, boards = tuned.best, {n: leaderboard(t) for n, t in tuned.trials.items()}
         members = training.train(recipe, corpus, folder, run)
         files["recipe"].write_text(dump_recipe(recipe))
-        draft = join(members, recipe.ensemble.vote)
+        draft = join(members, recipe.ensemble)
         joined = ensemble(draft, corpus, files["model"], recipe.resources, run)
 
-        test_logits = None
+        tested = None
         for name, split in (
             ("predictions.parquet", corpus.test),
             ("submission.csv", corpus.submission),
@@ -63,9 +67,11 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: str | Location | None = None) 
                 predict(joined.model, split, file, recipe.resources, run, overwrite=True)
         if corpus.test is not None:
             with files["predictions"].open() as stream:
-                test_logits = member_logits([parquet.read_table(stream, columns=["logits"])])
+                table = parquet.read_table(stream)
+            tested = Answers(member_logits([table]), verdicts_in(table, corpus.labels))
 
-        findings = examine(corpus, recipe, joined.validation_logits, test_logits)
+        validated = Answers(joined.validation_logits, joined.verdicts)
+        findings = examine(corpus, recipe, joined.combiner, validated, tested)
         files["report"] = folder / "report.html"
         files["report"].write_text(render_report(findings, recipe, joined.model, boards))
         run.metrics(headline(findings.summary, f"{findings.split}_"))
@@ -81,6 +87,7 @@ def _check(recipe: Recipe, corpus: Corpus, folder: Location, facts: dict[str, An
         if split is not None:
             require_unique(split.ids, split.rows)
     check_slices(corpus, recipe)
+    check_ensemble(recipe.ensemble, corpus)
     check_members(recipe.members.values())
     training.layout_for(recipe)
     if recipe.search.space:

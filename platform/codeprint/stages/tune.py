@@ -13,8 +13,9 @@ from codeprint.recipe import dump_recipe, override_member, setting_of
 from codeprint.search.space import STRIDE, Space, load_space
 from codeprint.search.summary import gain, write_summary
 from codeprint.search.trials import Trial, ranked, read_trials
-from codeprint.stages.folders import BUDGETS, check_claim, claim, facts_of, output_folder
+from codeprint.stages.folders import BUDGETS, check_claim, claim, output_folder
 from codeprint.stages.prepare import check_members, describe, tokenised
+from codeprint.stages.train import member_facts, recipe_facts
 from codeprint.stages.trials import Trials
 from codeprint.storage import Location
 from codeprint.tracking import Run
@@ -29,6 +30,8 @@ class Tuned:
 
 def spaces_for(recipe: Recipe) -> dict[str, Space]:
     """The checked space of each member to search."""
+    if not recipe.members:
+        raise UserError("Only encoders are searched, and this recipe has none.")
     if recipe.search.space is None:
         raise UserError(f"The recipe {recipe.name} has no search. Give one, as in --space default.")
     names = recipe.search.members or list(recipe.members)[:1]
@@ -63,12 +66,10 @@ def tune(
     """Writes `out`/best.yaml, and the trials under `out`/search/MEMBER."""
     spaces = spaces_for(recipe)
     facts = {
-        name: {"data": corpus.fingerprint}
-        | asdict(recipe.members[name])
-        | search_facts(recipe, space)
+        name: member_facts(recipe, name, corpus) | search_facts(recipe, space)
         for name, space in spaces.items()
     }
-    root = output_folder(out, "tune", corpus, facts_of(recipe, corpus) | {"searches": facts})
+    root = output_folder(out, "tune", corpus, recipe_facts(recipe, corpus) | {"searches": facts})
     for name in spaces:
         check_claim(root / "search" / name, facts[name])
     check_search(recipe)

@@ -13,7 +13,7 @@ from codeprint.model.store import MANIFEST, SavedModel, copy_model
 from codeprint.storage import Location
 from codeprint.tracking.connection import store
 
-SERVING_PACKAGES = ("torch", "transformers", "pyarrow", "pygments", "pandas")
+SERVING_PACKAGES = ("torch", "transformers", "pyarrow", "pygments", "pandas", "scipy")
 
 
 def package(model: SavedModel, scratch: Path) -> str:
@@ -24,6 +24,8 @@ def package(model: SavedModel, scratch: Path) -> str:
 
     label = DataType.long if are_ids(model.labels.values) else DataType.string
     answer = {"label": label, "name": DataType.string, "probabilities": Map(DataType.double)}
+    if model.ensemble.vote == "learned":
+        answer["unfamiliarity"] = DataType.double
     signature = ModelSignature(
         Schema([ColSpec(DataType.string, "code")]),
         Schema([ColSpec(kind, name) for name, kind in answer.items()]),  # type: ignore[arg-type]
