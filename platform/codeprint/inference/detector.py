@@ -2,14 +2,13 @@
 model has an encoder."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from codeprint.corpus.text import normalised
-from codeprint.corpus.tokens import CodeTokenizer, as_rows
-from codeprint.corpus.windows import Tokens
 from codeprint.inference.combiner import Combiner, Verdicts
 from codeprint.inference.familiarity import rarity
 from codeprint.inference.voting import mean_probabilities, vote
@@ -29,21 +28,13 @@ from codeprint.model.store import (
 BATCH_ROWS = 4096  # Bounds the memory that features take.
 
 
+@dataclass
 class Batch:
-    """Some texts, and what several members make of them, made once."""
-
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.texts = [normalised(text) for text in texts]
-        self._tokens: dict[CodeTokenizer, list[Tokens]] = {}
+    texts: Sequence[str]
 
     @cached_property
     def sources(self) -> list[Source]:
         return [Source.of(text) for text in self.texts]
-
-    def tokens(self, tokenizer: CodeTokenizer) -> list[Tokens]:
-        if tokenizer not in self._tokens:
-            self._tokens[tokenizer] = as_rows(tokenizer(self.texts))
-        return self._tokens[tokenizer]
 
 
 Scorer = Callable[[Batch], Logits]  # All that a loaded member is.
@@ -51,11 +42,16 @@ Scorer = Callable[[Batch], Logits]  # All that a loaded member is.
 
 class Detector:
     def __init__(
-        self, model: SavedModel, token_budget: int | None = None, *, gpu: bool = True
+        self,
+        model: SavedModel,
+        token_budget: int | None = None,
+        *,
+        gpu: bool = True,
+        compile: bool | None = None,
     ) -> None:
-        self.model = model
+        self.model, device = model, {"token_budget": token_budget, "gpu": gpu, "compile": compile}
         self.members = {
-            name: _light(one) if isinstance(one, SavedLight) else _encoder(one, token_budget, gpu)
+            name: _light(one) if isinstance(one, SavedLight) else _encoder(one, device)
             for name, one in model.members.items()
         }
         if model.ensemble.vote == "learned":
@@ -104,11 +100,11 @@ def _light(member: SavedLight) -> Scorer:
     return lambda batch: kind.logits(arrays, list(map(kind.read, batch.sources)))
 
 
-def _encoder(member: SavedMember, token_budget: int | None, gpu: bool) -> Scorer:
-    from codeprint.inference.scoring import score
+def _encoder(member: SavedMember, device: dict[str, Any]) -> Scorer:
+    from codeprint.inference.scoring import score_texts
     from codeprint.model.hardware import Hardware
     from codeprint.model.weights import load_member
 
-    hardware = Hardware.detect(member.settings.train.precision, token_budget, gpu=gpu)
+    hardware = Hardware.detect(member.settings.train.precision, **device)
     classifier, tokenizer = load_member(member, hardware)
-    return lambda batch: score(classifier, batch.tokens(tokenizer), member.settings.windows)[0]
+    return lambda batch: score_texts(classifier, tokenizer, batch.texts, member.settings.windows)

@@ -2,7 +2,8 @@
 # beside the light members.
 encoder: {pooling: mean, attention_dropout: 0}
 windows: {size: 512, stride: 256}
-train: {batch: 256, epochs: 4, patience: 2, lr: 6.0e-5}
+sampling: {thin_to: 0.5}
+train: {batch: 256, epochs: 10, patience: 3, lr: 6.0e-5}
 members:
   modernbert:
     encoder: {backbone: answerdotai/ModernBERT-base}
@@ -16,4 +17,5 @@ search:
   space: default
   trials: 12
   share: 0.25
-  epochs: 2
+  epochs: 4
+  warm_share: 0.5

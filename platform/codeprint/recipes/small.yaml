@@ -7,10 +7,12 @@ encoder:
   dropout: 0
   attention_dropout: 0
 windows: {size: 512, stride: 256}
+sampling: {thin_to: 0.5}
 train: {batch: 16, epochs: 2, lr: 1.0e-3, warmup: 0.1}
 search:
   space: default
   trials: 4
   share: 0.25
   epochs: 1
-  grace_steps: 25
+  warm_share: 0.5
+  grace_steps: 10
