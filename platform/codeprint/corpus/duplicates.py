@@ -24,6 +24,7 @@ SIMILARITY = 0.7  # Jaccard, of two rows' sets of runs.
 SLOTS = 128  # A sketch keeps the low byte of each.
 RUN = 16
 STEP_ROWS = 128  # So that the arrays of one step stay in the processor's cache.
+SLOW_ROWS = 50_000
 Sketches = NDArray[np.uint8]  # [rows, SLOTS]
 
 
@@ -41,7 +42,8 @@ def find_duplicates(splits: Sequence[Split]) -> Duplicates:
     key = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
     file = runs_root() / "cache" / f"duplicates-{key}.npy"
     if not file.exists():
-        log.info(f"Looking for duplicates among {sum(map(len, splits)):,} rows")
+        if (count := sum(map(len, splits))) >= SLOW_ROWS:
+            log.info(f"Looking for duplicates among {count:,} rows")
         hashes, sketches = [], []
         for cells in (cells for split in splits for cells in split.rows.read(split.code_column)):
             for start in range(0, len(cells), STEP_ROWS):

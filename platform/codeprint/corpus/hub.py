@@ -21,11 +21,11 @@ def label_map(folder_name: str) -> dict[str, str]:
     return {str(i): name for i, name in enumerate(CLASSES.get(folder_name.lower(), []))}
 
 
-def name_of(source: str | Path) -> str | None:
+def name_of(source: str) -> str | None:
     """A short name for a source on the hub. Any other has none."""
-    if not str(source).startswith(("semeval:", "hf://")):
+    if not source.startswith(("semeval:", "hf://")):
         return None
-    repository, _, path = _parse(str(source))
+    repository, _, path = _parse(source)
     return (path or repository).rpartition("/")[2].partition(".")[0]
 
 

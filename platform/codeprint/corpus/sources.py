@@ -20,6 +20,7 @@ from codeprint.corpus.tables import Table, find_column
 from codeprint.errors import UserError
 from codeprint.storage import Location, runs_root
 
+Source = str | Path | Location
 LABEL_MAP = "id_to_label.json"
 
 
@@ -57,7 +58,7 @@ class Corpus:
         return self.labels.classes_of(split.known_labels(), str(split.rows))
 
 
-def open_corpus(source: str | Path, data: Data = Data()) -> Corpus:
+def open_corpus(source: Source, data: Data = Data()) -> Corpus:
     if data.held_out and not data.group_column:
         raise UserError("data.held_out names values of a column. Name it with data.group_column.")
     given = open_given(source, data)
@@ -86,7 +87,7 @@ def open_corpus(source: str | Path, data: Data = Data()) -> Corpus:
     return Corpus(given, labels, train, validation, test, given.splits.get("submission"), held_out)
 
 
-def open_given(source: str | Path, data: Data = Data()) -> Given:
+def open_given(source: Source, data: Data = Data()) -> Given:
     place = locate(source)
     places = places_of_corpus(place)
     parts = {name: parts_in(found, data.code_column, data) for name, found in places.items()}
@@ -101,10 +102,10 @@ def open_given(source: str | Path, data: Data = Data()) -> Given:
     }
     file = (place if place.is_folder() else place.parent) / LABEL_MAP
     label_map = _label_map(file, next(iter(splits.values())).rows.parts[0], data)
-    return Given(hub.name_of(source) or place.name.partition(".")[0], splits, label_map, file)
+    return Given(hub.name_of(str(source)) or place.name.partition(".")[0], splits, label_map, file)
 
 
-def open_input(source: str | Path, data: Data = Data(), *, labelled: bool) -> Split:
+def open_input(source: Source, data: Data = Data(), *, labelled: bool) -> Split:
     """The rows to predict or to score against: a file, shards, source files, or else a corpus's
     test split."""
     place = locate(source)
@@ -124,10 +125,10 @@ def open_input(source: str | Path, data: Data = Data(), *, labelled: bool) -> Sp
     return split
 
 
-def locate(source: str | Path) -> Location:
+def locate(source: Source) -> Location:
     if source == "demo":
         return _demo_file()
-    place = hub.download(str(source)) if hub.name_of(source) else Location.of(source)
+    place = hub.download(str(source)) if hub.name_of(str(source)) else Location.of(source)
     if not place.exists():
         raise UserError(f"There is no file or folder at {source}.")
     return place

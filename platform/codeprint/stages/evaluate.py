@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from codeprint.config import Data
 from codeprint.corpus.folders import parts_in, split_places
 from codeprint.corpus.labels import Labels, are_ids, distinct
-from codeprint.corpus.sources import locate, open_input
+from codeprint.corpus.sources import Source, locate, open_input
 from codeprint.corpus.splits import open_answers, require_unique
 from codeprint.corpus.tables import format_of
 from codeprint.errors import UserError
@@ -19,7 +19,7 @@ from codeprint.storage import Location
 from codeprint.tracking import Run
 
 
-def evaluate(predictions: str, gold: str, data: Data = Data()) -> dict[str, Any]:
+def evaluate(predictions: Source, gold: Source, data: Data = Data()) -> dict[str, Any]:
     """`gold` is a file, or a corpus whose test split is meant."""
     called_ids, called = _answers(predictions, replace(data, label_column=Data.label_column))
     if format_of(Location.of(predictions)) == "csv":
@@ -41,7 +41,7 @@ def evaluate(predictions: str, gold: str, data: Data = Data()) -> dict[str, Any]
     called = called.take(pc.index_in(true_ids, called_ids))
     values = tuple(distinct(pa.concat_arrays([true, called])))
     labels = Labels(values, values)
-    matrix = confusion(labels.classes_of(true, gold), labels.classes_of(called, ""), len(labels))
+    matrix = confusion(labels.classes_of(true, ""), labels.classes_of(called, ""), len(labels))
     summary = summarise(matrix, values)
     with Run("evaluate", f"evaluate {Location.of(predictions).name}") as run:
         run.params({"predictions": Location.of(predictions), "rows": len(true)})
@@ -53,7 +53,7 @@ def headline(summary: dict[str, Any], prefix: str = "") -> dict[str, float]:
     return {prefix + key: value for key, value in summary.items() if isinstance(value, float)}
 
 
-def _answers(source: str, data: Data) -> tuple[pa.Array, pa.Array]:
+def _answers(source: Source, data: Data) -> tuple[pa.Array, pa.Array]:
     """Ids and labels, as text. A file needs no code."""
     place = locate(source)
     if source == "demo" or split_places(place):

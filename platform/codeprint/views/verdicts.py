@@ -14,6 +14,7 @@ from codeprint.config import Resources
 from codeprint.corpus.splits import Split
 from codeprint.corpus.trees import Tree
 from codeprint.errors import UserError
+from codeprint.inference.combiner import GUARD_RAMP
 from codeprint.inference.passages import Explained, explain
 from codeprint.model.store import SavedModel
 from codeprint.stages.folders import digest
@@ -21,7 +22,6 @@ from codeprint.storage import Location
 
 log = logging.getLogger(__name__)
 MOST_ROWS, MOST_CHARACTERS = 10_000, 10_000_000
-UNFAMILIAR = 0.95
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _stretches(explained: Explained, names: Sequence[str]) -> Iterator[Stretch]:
 
 
 def _is_unfamiliar(verdict: dict[str, Any]) -> bool:
-    return (verdict.get("unfamiliarity") or 0) >= UNFAMILIAR
+    return (verdict["unfamiliarity"] or 0) >= GUARD_RAMP[0]
 
 
 def _key(model: SavedModel, split: Split) -> str:
