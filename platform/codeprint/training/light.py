@@ -36,7 +36,7 @@ class LightLearner:
             arrays["weights"] = self.latest.copy()
         start = self.latest * kind.incremental
         targets = np.eye(len(arrays["shares"]))[classes] - arrays["shares"] - matrix @ start
-        self.latest = start + kind.solve(matrix, targets, raw).astype(np.float32)
+        self.latest = start + kind.solve(arrays, matrix, targets, raw).astype(np.float32)
         # The mean of the weights after each shard, with the nth counted n times.
         self.shards += 1
         arrays["weights"] += (self.latest - arrays["weights"]) * (2 / (self.shards + 1))

@@ -21,8 +21,8 @@ from codeprint.model.store import Arrays
 
 Raw = Sequence[NDArray[Any]]
 Floats = NDArray[np.float64]
-Solver = Callable[[Any, Floats, Raw], Floats]
 LANDMARKS = 1500
+NGRAM_PENALTY, STYLE_PENALTY = 0.5, 0.3
 LOGIT_SCALE, CONTRAST_SCALE = 4, 0.2  # For a member alone. The learned vote finds its own scales.
 
 
@@ -31,7 +31,7 @@ class Kind:
     read: Callable[[Source], NDArray[Any]]
     basis: Callable[[Raw, Ints], Arrays]
     matrix: Callable[[Arrays, Raw], Any]
-    solve: Solver
+    solve: Callable[[Arrays, Any, Floats, Raw], Floats]
     # With more features than a shard has rows, a shard can only correct the weights so far.
     incremental: bool = False
     transfers: bool = False  # Whether it is trusted on unfamiliar code.
@@ -90,34 +90,35 @@ def _standard(basis: Arrays, raw: Raw) -> Floats:
 
 
 def _likeness(rows: Floats, landmarks: Floats) -> Floats:
+    """A Laplacian kernel."""
     return np.exp(-cdist(rows, landmarks, "cityblock") / rows.shape[1])
 
 
 def _landmarks(raw: Raw, classes: Ints) -> Arrays:
-    """Nyström's approximation of a Laplacian kernel, on rows of every class."""
+    """Rows of every class, to which a row's likeness is measured."""
     scales = _scales(raw, classes)
-    landmarks = _standard(scales, raw)[check_rows(classes, LANDMARKS)[0]]
-    values, vectors = np.linalg.eigh(_likeness(landmarks, landmarks))
-    kept = values > 1e-4  # Equal rows add no direction.
-    whitening = (vectors[:, kept] / np.sqrt(values[kept])).astype(np.float32)
-    return scales | {"landmarks": landmarks, "whitening": whitening}
+    return scales | {"landmarks": _standard(scales, raw)[check_rows(classes, LANDMARKS)[0]]}
 
 
 def _kernel(basis: Arrays, raw: Raw) -> Floats:
-    return _likeness(_standard(basis, raw), basis["landmarks"]) @ basis["whitening"]
+    return _likeness(_standard(basis, raw), basis["landmarks"])
 
 
-def _ridge(penalty: float) -> Solver:
-    def solve(matrix: Any, targets: Floats, raw: Raw) -> Floats:
-        from sklearn.linear_model import Ridge
-
-        ridge = Ridge(penalty, fit_intercept=False, copy_X=False, tol=1e-3)
-        return ridge.fit(matrix, targets).coef_.T
-
-    return solve
+def _kernel_ridge(basis: Arrays, matrix: Floats, targets: Floats, raw: Raw) -> NDArray[Any]:
+    """In Nyström's approximation. The small ridge allows for equal landmarks."""
+    marks = basis["landmarks"]
+    penalty = STYLE_PENALTY * _likeness(marks, marks) + 1e-4 * np.eye(len(marks))
+    return np.linalg.solve(matrix.T @ matrix + penalty, matrix.T @ targets)
 
 
-def _contrasts(matrix: Floats, targets: Floats, raw: Raw) -> Floats:
+def _ridge(basis: Arrays, matrix: sparse.csr_array, targets: Floats, raw: Raw) -> Floats:
+    from sklearn.linear_model import Ridge
+
+    ridge = Ridge(NGRAM_PENALTY, fit_intercept=False, copy_X=False, tol=1e-3)
+    return ridge.fit(matrix, targets).coef_.T
+
+
+def _contrasts(basis: Arrays, matrix: Floats, targets: Floats, raw: Raw) -> Floats:
     """Weigh each habit alone, by how it goes with the classes within a family of languages.
 
     How habits offset one another belongs to one corpus, while the direction of each carries over.
@@ -132,7 +133,7 @@ def _contrasts(matrix: Floats, targets: Floats, raw: Raw) -> Floats:
 
 
 KINDS = {
-    "ngrams": Kind(grams.grams, _vocabulary, _weighted, _ridge(0.5), incremental=True),
-    "style": Kind(measures.style, _landmarks, _kernel, _ridge(0.3)),
+    "ngrams": Kind(grams.grams, _vocabulary, _weighted, _ridge, incremental=True),
+    "style": Kind(measures.style, _landmarks, _kernel, _kernel_ridge),
     "habits": Kind(measures.habits, _scales, _standard, _contrasts, transfers=True),
 }
