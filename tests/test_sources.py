@@ -9,6 +9,9 @@ import kit
 from codeprint.config import Data
 from codeprint.corpus.sources import open_corpus, open_input
 from codeprint.errors import UserError
+from codeprint.inference.outputs import write_predictions
+from codeprint.stages.evaluate import evaluate
+from codeprint.storage import Location
 
 AWKWARD = ['a, "b"\n\tc\r\n', "  NA  ", "null", "007", "π = '😀'\n\n", ""]
 
@@ -151,3 +154,10 @@ def test_a_validation_label_that_training_lacks_is_refused(tmp_path):
     kit.write(tmp_path / "validation.csv", [{"code": "x", "label": 0}, {"code": "y", "label": 5}])
     with pytest.raises(UserError, match="row 2: no training row has the label '5'"):
         open_corpus(str(tmp_path), Data())
+
+
+def test_evaluate_reads_back_ids_and_labels_that_a_csv_guards(tmp_path):
+    ids, labels = ["=a.py", "'=a.py", "007", "-1"], ["@bot", "human", "human", "@bot"]
+    write_predictions(Location.of(tmp_path / "p.csv"), [pa.table({"id": ids, "label": labels})])
+    gold = [{"ID": id, "Label": label} for id, label in zip(ids, labels, strict=True)]
+    assert evaluate(tmp_path / "p.csv", kit.write(tmp_path / "g.csv", gold[::-1]))["macro_f1"] == 1
