@@ -95,13 +95,19 @@ def _likeness(rows: Floats, landmarks: Floats) -> Floats:
 
 
 def _landmarks(raw: Raw, classes: Ints) -> Arrays:
-    """Rows of every class, to which a row's likeness is measured."""
+    """Rows of every class, to which a row's likeness is measured. In that, a measure counts by how
+    far apart its class means lie."""
     scales = _scales(raw, classes)
-    return scales | {"landmarks": _standard(scales, raw)[check_rows(classes, LANDMARKS)[0]]}
+    rows = _standard(scales, raw)
+    groups = [rows[classes == label] for label in np.unique(classes)]
+    apart = np.sqrt(sum(len(own) * (own.mean(0) - rows.mean(0)) ** 2 for own in groups)) + 1e-9
+    relevance = apart / apart.mean()
+    chosen = rows[check_rows(classes, LANDMARKS)[0]]
+    return scales | {"relevance": relevance, "landmarks": chosen * relevance}
 
 
 def _kernel(basis: Arrays, raw: Raw) -> Floats:
-    return _likeness(_standard(basis, raw), basis["landmarks"])
+    return _likeness(_standard(basis, raw) * basis["relevance"], basis["landmarks"])
 
 
 def _kernel_ridge(basis: Arrays, matrix: Floats, targets: Floats, raw: Raw) -> NDArray[Any]:

@@ -13,9 +13,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from codeprint.model.light.coherence import UNDEFINED, coherence, share
 from codeprint.model.light.source import BLOCK, COMMENT, Source
 
-UNDEFINED = -1.0
 GAP = r"[ \t]*\n[ \t]*\n"  # The end of a line, and a blank one.
 
 # Counted for each line of code.
@@ -67,7 +67,7 @@ def habits(source: Source) -> NDArray[np.float32]:
     counts += [_starting(pattern, source.comments) for pattern in COMMENTS.values()]
     steps = _steps(widths)
     counts += [*_narration(source), steps.total() - max(steps.values(), default=0)]
-    tabs = max(0, _share(_count(r"^\t", source.code), _count(r"^[ \t]+\S", source.code)))
+    tabs = max(0, share(_count(r"^\t", source.code), _count(r"^[ \t]+\S", source.code)))
     prose = "\n".join(source.comments + source.blocks)
     # A selection copied from an editor starts at its first word, and the rest keeps its indent.
     hangs = len(widths) > 2 and not widths[0] and min(widths[2:]) > (0 if source.braces else 4)
@@ -91,12 +91,12 @@ def style(source: Source) -> NDArray[np.float32]:
     words = re.findall(r"[A-Za-z_]\w*", code)
     names, steps, size = set(words), _steps(widths), len(text.encode())
     values = [
-        *(_share(_count(part, code), _count(whole, code)) for part, whole in CHOICES.values()),
+        *(share(_count(part, code), _count(whole, code)) for part, whole in CHOICES.values()),
         *(_count(pattern, code) / len(lines) for pattern in CONTENT),
-        *(_share(_starting(p, (name[:80] for name in names)), len(names)) for p in NAMES),
-        *(_share(_starting(pattern, comments), len(comments)) for pattern in PROSE),
-        *(_share(sum(map(len, part)), len(text)) for part in (comments, source.blocks)),
-        *(_share(sum(map(len, part)), len(part)) for part in (comments, names)),
+        *(share(_starting(p, (name[:80] for name in names)), len(names)) for p in NAMES),
+        *(share(_starting(pattern, comments), len(comments)) for pattern in PROSE),
+        *(share(sum(map(len, part)), len(text)) for part in (comments, source.blocks)),
+        *(share(sum(map(len, part)), len(part)) for part in (comments, names)),
         *_spread(lengths),
         *_spread(widths),
         widths[0],
@@ -105,17 +105,18 @@ def style(source: Source) -> NDArray[np.float32]:
         sum(width % 4 > 0 for width in widths) / len(widths),
         max(steps, key=steps.__getitem__, default=UNDEFINED),
         max(steps, default=0),
-        _share(_count(r"^\t", code), _count(r"^[ \t]+\S", code)),
+        share(_count(r"^\t", code), _count(r"^[ \t]+\S", code)),
         len(lines),
         size,
-        _share(len(names), len(words)),
-        _share(len(long) - len(set(long)), len(long)),
-        _share(len(zlib.compress(text.encode(), 1)), size),
+        share(len(names), len(words)),
+        share(len(long) - len(set(long)), len(long)),
+        share(len(zlib.compress(text.encode(), 1)), size),
         sum(map(code.count, "({[")) - sum(map(code.count, ")}]")),
         code.startswith((COMMENT, BLOCK)),
         code.endswith((COMMENT, BLOCK)),
         text.endswith(tuple(")};]")),
         text.isascii(),
+        *coherence(source),
     ]
     return np.concatenate([habits(source), np.array(values, np.float32)])
 
@@ -155,7 +156,3 @@ def _count(pattern: str, text: str) -> int:
 
 def _starting(pattern: str, texts: Iterable[str]) -> int:
     return sum(map(bool, map(re.compile(pattern).match, texts)))
-
-
-def _share(part: float, whole: float) -> float:
-    return part / whole if whole else UNDEFINED
