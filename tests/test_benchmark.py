@@ -16,7 +16,8 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 def test_the_benchmark_runs_on_a_bare_machine(tmp_path):
     script, result = Path(__file__).parents[1] / "benchmarks/run.py", tmp_path / "ratios.json"
     quick = ["--layers", "1", "--steps", "1", "--batch", "4", "--window", "32", "--repeats", "1"]
+    quick.append("--no-compile")
     subprocess.run([sys.executable, "-c", BARE, script, *quick, "--json", result], check=True)
-    assert set(json.loads(result.read_text())) == {
-        f"{task}_vs_{peer}" for task in ("train", "infer") for peer in ("stock", "grouped")
-    }
+    ratios, kinds = json.loads(result.read_text()), ("vs_stock", "vs_tuned", "share_of_peak")
+    assert set(ratios) == {f"{task}_{kind}" for task in ("train", "infer") for kind in kinds}
+    assert min(ratios.values()) > 0

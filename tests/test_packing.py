@@ -5,12 +5,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, T5EncoderModel
 
 from codeprint.config import Encoder
 from codeprint.corpus.tokens import Frame
 from codeprint.inference.scoring import window_logits
+from codeprint.model.attention import band_mask, banded
 from codeprint.model.backbones import load_encoder
 from codeprint.model.classifier import Classifier
 from codeprint.model.hardware import Hardware
@@ -105,6 +107,19 @@ def test_compiled_layers_stay_close_to_the_stock_model(backbones, architecture, 
     _, *errors = compare(backbones[architecture], "first", hardware)
     assert graphs["unique_graphs"] > before
     assert max(errors) < 0.04
+
+
+@pytest.mark.parametrize("spread", [1, 1000])
+@pytest.mark.parametrize("reach", [1, 4, 64])
+def test_the_band_is_masked_attention_even_when_scores_are_huge(spread, reach):
+    batch = pack([np.zeros(n, np.int32) for n in (30, 0, 7, 11)], FRAME, torch.device("cpu"))
+    q, k, v = torch.randn(3, 56, 2, 8, generator=torch.manual_seed(0), dtype=torch.float64)
+    places = torch.arange(56)
+    seen = (batch.owners[:, None] == batch.owners) & ((places[:, None] - places).abs() <= reach)
+    heads = (part.transpose(0, 1) for part in (q * spread, k, v))
+    with torch.no_grad():
+        found = banded(q * spread, k, v, band_mask(batch, reach, q.dtype), 0)
+    torch.testing.assert_close(found, scaled_dot_product_attention(*heads, seen).transpose(0, 1))
 
 
 def test_a_pretrained_modernbert_keeps_its_local_window():

@@ -3,6 +3,7 @@
 `reach` is how many tokens a local layer sees on each side, and None in a global layer.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from codeprint.model.packing import Packed
 # On a CPU in bf16, plain products beat SDPA, forward and backward. Longer sequences go to SDPA all
 # the same, since it never holds their scores.
 PLAIN_MAX_LENGTH = 1024
+SAFE_RANGE = 2.0**100
 
 
 def flash(q: Tensor, k: Tensor, v: Tensor, batch: Packed, reach: int | None) -> Tensor:
@@ -78,6 +80,15 @@ def from_one_token(
 
 
 def _plain(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
-    scores = (q * q.shape[-1] ** -0.5) @ k.mT
-    shares = (scores if mask is None else scores.add_(mask)).softmax(-1)
-    return torch.dropout(shares, dropout, train=True) @ v
+    def scores(base: float) -> Tensor:
+        products = (q * (q.shape[-1] ** -0.5 / math.log(base))) @ k.mT
+        return products if mask is None else products.add_(mask)
+
+    if not (torch.is_grad_enabled() or dropout):
+        # Softmax spends most of its time on each row's maximum, which only guards the range.
+        odds = scores(2).exp2_()
+        totals = odds.sum(-1, keepdim=True)
+        least, most = totals.aminmax()
+        if least.item() > 1 / SAFE_RANGE and most.item() < SAFE_RANGE:
+            return (odds @ v).div_(totals)
+    return torch.dropout(scores(math.e).softmax(-1), dropout, train=True) @ v

@@ -58,12 +58,13 @@ class ModernBertLayer(nn.Module):
         return hidden + self.mlp(self.mlp_norm(hidden))
 
 
-def rotation_of(encoder: Any, hidden: Tensor, positions: Tensor, kind: str) -> Rotation:
-    cos, sin = (part[0, :, None] for part in encoder.rotary_emb(hidden, positions[None], kind))
+def rotation_of(encoder: Any, positions: Tensor, kind: str, dtype: torch.dtype) -> Rotation:
+    like = positions.new_empty(0, dtype=dtype)
+    cos, sin = (part[0, :, None] for part in encoder.rotary_emb(like, positions[None], kind))
     first, second = sin.chunk(2, -1)
     return cos, torch.cat([-first, second], -1)
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     first, second = x.chunk(2, -1)
-    return torch.addcmul(x * cos, torch.cat([second, first], -1), sin).to(x.dtype)
+    return torch.cat([second, first], -1).mul_(sin).addcmul_(x, cos)

@@ -16,8 +16,8 @@ from codeprint.model.hardware import Hardware
 from codeprint.model.layers import BertLayer, ModernBertLayer, rotation_of
 from codeprint.model.packing import Packed
 
-# Floating-point operations: several minutes of work, of which compiling saves more than it takes.
-WORTH_COMPILING = {"cpu": 2e14, "cuda": 3e16}
+# Floating-point operations: enough work for compiling to save more time than it takes.
+WORTH_COMPILING = {"cpu": 5e14, "cuda": 3e16}
 
 
 class Stack:
@@ -55,7 +55,7 @@ class Stack:
             inputs["position_ids"] = batch.positions[None] + first_position(encoder.config)
         hidden = encoder.embeddings(**inputs).squeeze(0)
         kinds, reaches = ({getattr(x, key) for x in layers} for key in ("rotary_kind", "reach"))
-        rotations = {k: rotation_of(encoder, hidden, batch.positions, k) for k in kinds if k}
+        rotations = {k: rotation_of(encoder, batch.positions, k, dtype) for k in kinds if k}
         flash = self.hardware.has_flash_attention
         masks = {r: attention.band_mask(batch, r, dtype) for r in reaches if r and not flash}
 
