@@ -15,7 +15,6 @@ from ray.data.context import ShuffleStrategy
 
 from codeprint.corpus.plan import Plan, Step
 from codeprint.corpus.splits import Split
-from codeprint.training import team
 
 LOOK_AHEAD_BYTES = 256 << 20
 
@@ -61,6 +60,8 @@ def code_stream(split: Split, block_bytes: int) -> Dataset:
 
 def step_stream(plan: Plan, first_step: int) -> Iterator[Step]:
     """The first worker streams the windows and passes them on, so each shard is read once."""
+    from codeprint.training import team  # It imports torch, which a driver doesn't need.
+
     stretches = plan.stretches(first_step)
     tables = _window_tables(plan, stretches)
     for _ in stretches:
