@@ -24,3 +24,8 @@ def import_path() -> dict[str, str]:
     """Lets a child process import this package, installed or not."""
     paths = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def in_fake_cluster() -> bool:
+    """Ray's `fake_multinode` provider puts every node on this machine, with GPUs in name only."""
+    return "RAY_FAKE_CLUSTER" in os.environ

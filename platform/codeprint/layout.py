@@ -1,9 +1,9 @@
 """How the CPUs and GPUs at hand are shared among runs and their workers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from codeprint.config import Resources
 from codeprint.errors import UserError
@@ -31,6 +31,24 @@ class Layout:
     def __str__(self) -> str:
         each = "1 GPU" if self.gpu else f"{self.cpus:g} CPU"
         return f"{self.parallel} at a time, each on {self.workers} × {each}"
+
+
+def node_of(resources: Mapping[str, float]) -> Node:
+    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
+def nodes_allowed(config: Mapping[str, Any]) -> list[Node]:
+    """The head, and the largest workers that a cluster file allows."""
+    if not config:
+        return []
+    kinds, limit = dict(config["available_node_types"]), config["max_workers"]
+    head = node_of(kinds.pop(config["head_node_type"])["resources"])
+    workers = [
+        node_of(kind["resources"])
+        for kind in kinds.values()
+        for _ in range(kind.get("max_workers", limit))
+    ]
+    return [head, *sorted(workers, key=lambda node: (node.gpus, node.cpus), reverse=True)[:limit]]
 
 
 def lay_out(nodes: Sequence[Node], resources: Resources, runs: int, batch: int = 0) -> Layout:

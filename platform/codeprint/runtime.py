@@ -16,6 +16,8 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr
+from importlib import import_module
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +27,16 @@ from codeprint.config import Resources
 from codeprint.environment import PACKAGE, environment, import_path
 from codeprint.errors import UserError
 from codeprint.layout import Layout, Node, lay_out
-from codeprint.storage import local_root
+from codeprint.storage import Location, local_root, runs_root
 
 log = logging.getLogger(__name__)
 
 EVERYWHERE = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # A process a run, whose notices nothing reads.
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    # A busy stream would ask for more nodes: GPU nodes, to tokenise on. The layout does the asking.
+    "RAY_DATA_DEFAULT_CLUSTER_SCALING_UP_MAX_CPU_RESOURCE_DELTA": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would make an interrupted search look finished.
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -41,14 +46,13 @@ EVERYWHERE = {
 }
 # A private Ray listens on loopback and reports to nobody.
 EMBEDDED = {
-    "CODEPRINT_PRIVATE_RAY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else it learns its address by a route to 8.8.8.8.
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
 }
+SHARED = "a URI such as s3://BUCKET/NAME, or a folder that every node mounts."
 _session = ExitStack()
 
 
@@ -57,34 +61,33 @@ def is_embedded() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") == "local"
 
 
-def in_private_ray() -> bool:
-    """For workers, which inherit the environment that `start` made."""
-    return "CODEPRINT_PRIVATE_RAY" in os.environ
+def on_one_machine() -> bool:
+    """A Ray on loopback can have no node anywhere else."""
+    import ray
+
+    return ip_address(ray.util.get_node_ip_address()).is_loopback
 
 
 def start() -> None:
     """Make sure that Ray is running. It stays up until `stop` or the end of the process."""
     if _is_running():
         return
-    logs = local_root() / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    # A job's working directory is deleted with it.
+    root = local_root() if is_embedded() else Path(tempfile.gettempdir(), "codeprint")
+    logs = root / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     logs.mkdir(parents=True, exist_ok=True)
-    log.info("%s Ray (logs: %s)", "Starting" if is_embedded() else "Joining", os.path.relpath(logs))
+    log.info("%s Ray (logs: %s)", "Starting" if is_embedded() else "Joining", Location.of(logs))
     _session.enter_context(environment(EVERYWHERE | (EMBEDDED if is_embedded() else {})))
-    import ray
-    import ray.data
-    import ray.tune
-
+    for library in ("ray.data", "ray.tune"):  # Each sets up its loggers, which `_log_to` undoes.
+        import_module(library)
     _log_to(logs / "driver.log")
     if sys.stderr is sys.__stderr__:  # Not in a notebook.
         _session.enter_context(_native_errors_to(logs / "driver.log"))
+    atexit.register(stop)
     if is_embedded():
         _start_embedded(logs)
     else:
-        settings = {"env_vars": EVERYWHERE, "py_modules": [str(PACKAGE)]}
-        with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
-            ray.init(runtime_env=settings, configure_logging=False)
-    _session.callback(ray.shutdown)
-    atexit.register(stop)
+        _join()
 
 
 def stop() -> None:
@@ -94,22 +97,67 @@ def stop() -> None:
 def layout(resources: Resources, runs: int, batch: int = 0) -> Layout:
     """`lay_out` on what is at hand. It joins a cluster to ask, but starts no private Ray."""
     if is_embedded() and not _is_running():
-        import torch
-
-        nodes = [Node(_local_cpus(), torch.cuda.device_count())]
+        gpus = 0 if resources.gpus == 0 else import_module("torch").cuda.device_count()
+        nodes, limited = [Node(_local_cpus(), gpus)], True
     else:
         start()
-        import ray
+        from codeprint import cluster
 
-        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        nodes = [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in alive]
-    if is_embedded() and (resources.gpus or 0) > (gpus := sum(node.gpus for node in nodes)):
-        raise UserError(f"resources.gpus={resources.gpus}, but there are {gpus} GPUs.")
+        autoscaler = cluster.Autoscaler.of_cluster()
+        nodes, limited = cluster.nodes(autoscaler), autoscaler.found or is_embedded()
+    gpus = sum(node.gpus for node in nodes)
+    if limited and (resources.gpus or 0) > gpus:
+        more = "" if is_embedded() else ", counting those that the cluster can add"
+        raise UserError(
+            f"resources.gpus={resources.gpus}, but there are {gpus} GPUs{more}. Ask for fewer"
+            + ("." if is_embedded() else ", or raise max_workers in the cluster's file.")
+        )
+    if not (limited or gpus) and len(nodes) == 1 and resources.gpus is None:
+        raise UserError(
+            "The cluster has only a head with no GPU, and what it can add is not known here. Set "
+            "resources.gpus to the number to wait for, or to 0 to run on CPUs."
+        )
     return lay_out(nodes, resources, runs, batch)
+
+
+def require_shared(place: Location, fix: str, *, write: bool = True) -> None:
+    """On a cluster, refuse a folder that a node can't write, or else a file that it can't read."""
+    if not is_embedded():
+        start()
+        from codeprint import cluster
+
+        cluster.require_shared(place, f"{fix} {SHARED}", write=write)
+
+
+def this_node() -> dict[str, str]:
+    """A label selector, for what must not be lost with a spot worker."""
+    import ray
+
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
 def _is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def _join() -> None:
+    import ray
+
+    from codeprint import cluster
+
+    # Workers need only the package. Nodes on one machine would unpack a job's working directory
+    # over the one that this process runs in.
+    settings = {"env_vars": EVERYWHERE, "py_modules": [str(PACKAGE)], "working_dir": None}
+    with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+        ray.init(runtime_env=settings, configure_logging=False)
+    _session.callback(ray.shutdown)
+    try:
+        require_shared(runs_root(), "Set CODEPRINT_RUNS to")
+    except UserError:
+        stop()
+        raise
+    cluster.offer_hub_token()
+    _session.callback(cluster.withdraw_hub_token)
 
 
 def _start_embedded(logs: Path) -> None:
@@ -139,6 +187,7 @@ def _start_embedded(logs: Path) -> None:
     reaper = [sys.executable, "-P", str(PACKAGE / "reaper.py"), str(scratch), *daemons]
     _session.enter_context(subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True))
     _session.callback(_keep_logs, scratch / "session_latest" / "logs", logs)
+    _session.callback(ray.shutdown)
 
 
 def _keep_logs(source: Path, target: Path) -> None:
@@ -159,7 +208,8 @@ def _log_to(file: Path) -> None:
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # It has no successor yet.
 
     def to_log(data: Mapping[str, Any], **_: object) -> None:
-        worker.logger.warning("(%s) %s", data.get("pid"), "\n".join(data["lines"]))
+        if text := "\n".join(data["lines"]).strip():  # Once the head is gone, blanks pour in.
+            worker.logger.warning("(%s) %s", data.get("pid"), text)
 
     # Ray has no setting that keeps its daemons' warnings off standard output.
     worker.print_to_stdstream = to_log  # type: ignore[assignment]

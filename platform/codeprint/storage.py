@@ -75,6 +75,11 @@ class Location:
     def is_folder(self) -> bool:
         return self.system.get_file_info(self.path).type == fs.FileType.Directory
 
+    def modified(self) -> float | None:
+        """In seconds, by the storage's clock. None if there is no such file."""
+        time = self.system.get_file_info(self.path).mtime
+        return time and time.timestamp()
+
     def is_same(self, other: "Location") -> bool:
         both_here = self.is_local and other.is_local
         return (
@@ -144,8 +149,9 @@ class Location:
             for child in self.children():
                 child.copy_to(target / child.name)
             return
-        with self.open() as source, target.create() as sink:
-            sink.upload(source)
+        with target.create() as sink:
+            for chunk in self.chunks():  # Arrow's own `upload` can lose the error of a full disk.
+                sink.write(chunk)
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:

@@ -5,18 +5,18 @@ import hashlib
 import json
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from codeprint import runtime
 from codeprint.config import Recipe, flatten
 from codeprint.corpus.sources import Corpus
 from codeprint.errors import UserError
+from codeprint.lock import LOCK, locked
 from codeprint.storage import UNFINISHED, Location, runs_root
 
-CLAIM, LOCK = "run.json", ".lock"
+CLAIM = "run.json"
 BUDGETS = ("trials", "minutes")
 
 
@@ -67,12 +67,8 @@ def check_claim(folder: Location, facts: Mapping[str, Any], *, shared: bool = Fa
 def claim(folder: Location, facts: Mapping[str, Any], *, shared: bool = False) -> Iterator[str]:
     """Hold `folder` for a run with these facts. Gives its key, which a resume gets again."""
     check_claim(folder, facts, shared=shared)
-    with ExitStack() as held:
-        if folder.is_local:
-            try:
-                held.enter_context(FileLock(folder.path + f"/{LOCK}", blocking=False))
-            except Timeout as error:
-                raise UserError(f"Another command is working in {folder}.") from error
+    runtime.require_shared(folder, "Set --out to")
+    with locked(folder):
         if not (folder / CLAIM).exists():
             (folder / CLAIM).write_json({"key": uuid.uuid4().hex, "facts": flatten(facts)})
         yield (folder / CLAIM).read_json()["key"]

@@ -18,10 +18,10 @@ from codeprint.errors import RunError, UserError
 from codeprint.inference.outputs import check_format, write_predictions
 from codeprint.inference.shards import SHARD_ROWS, SHARD_SECONDS, Shards
 from codeprint.layout import Layout
-from codeprint.model.store import Logits, SavedModel
+from codeprint.model.store import MANIFEST, Logits, SavedModel
 from codeprint.stages.folders import digest
 from codeprint.stages.watch import PRINT_SECONDS
-from codeprint.stages.workers import cause_of
+from codeprint.stages.workers import cause_of, take_seat
 from codeprint.storage import Location, runs_root
 from codeprint.tracking import Run
 
@@ -92,12 +92,10 @@ def member_logits(tables: Sequence[pa.Table]) -> dict[str, Logits]:
 
 class Scorer:
     def __init__(self, model: SavedModel, resources: Resources, layout: Layout) -> None:
-        import torch
-
         from codeprint.inference.detector import Detector
 
-        torch.set_num_threads(layout.threads)
-        self.detector = Detector(model, resources.micro_batch_tokens, gpu=layout.gpu)
+        gpu, budget = bool(model.encoders) and take_seat(layout), resources.micro_batch_tokens
+        self.detector = Detector(model, budget, gpu=gpu, compile=resources.compile)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         return self.detector.predict(block["code"].to_pylist()).add_column(0, "row", block["row"])
@@ -145,13 +143,15 @@ def _in_order(model: SavedModel, split: Split, resources: Resources) -> Iterator
 
 
 def _scored(model: SavedModel, split: Split, resources: Resources) -> Iterator[pa.Table]:
-    layout = layout_for(split, resources)
+    layout = layout_for(split, resources if model.encoders else replace(resources, gpus=0))
     if split.lengths.sum() < CPU_BLOCK_BYTES and runtime.is_embedded():
         # One block is scored sooner than Ray starts.
         block = {"row": np.arange(len(split)), "code": split.rows.column(split.code_column)}
         yield Scorer(model, resources, layout)(pa.table(block))
         return
     runtime.start()
+    for member in model.members.values():
+        runtime.require_shared(member.folder / MANIFEST, "Copy the model to", write=False)
     from ray.data import ActorPoolStrategy, ExecutionResources
     from ray.exceptions import RayError
 

@@ -1,4 +1,4 @@
-"""How the workers of a private Ray find each other: through a file.
+"""How the workers of a Ray on one machine find each other: through a file.
 
 Ray's own way opens a port on every interface and asks DNS about each worker that connects. This
 way does neither, and spares Ray Train's controller the import of torch.

@@ -1,13 +1,16 @@
 """Runs trials on Ray Tune. Each trial drives a Ray Train run."""
 
 import io
+import tempfile
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
+import ray
 from ray import tune
 from ray.tune.search import Searcher
 
 from codeprint.layout import Layout
+from codeprint.runtime import this_node
 from codeprint.stages.workers import SCRATCH, run_job
 from codeprint.training.job import Job
 
@@ -43,27 +46,24 @@ class Source(Searcher):
 
 
 def run_trials(trials: "Trials", layout: Layout) -> None:
-    scratch = trials.folder / SCRATCH
-    scratch.remove()
-    tuner = tune.Tuner(
-        tune.with_resources(_trial, {"cpu": 0, "memory": DRIVER_BYTES}),
-        tune_config=tune.TuneConfig(
-            search_alg=Source(trials, layout),
-            num_samples=-1,
-            max_concurrent_trials=layout.parallel,
-            reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-        ),
-        run_config=tune.RunConfig(
-            name=SCRATCH,
-            storage_path=trials.folder.path,
-            storage_filesystem=trials.folder.system,
-            verbose=0,
-        ),
+    # The trials' drivers stay on this node, so Tune's own files need no shared storage.
+    session = ray.get_runtime_context().worker.node.get_session_dir_path()
+    seat = tune.PlacementGroupFactory(
+        [{"memory": DRIVER_BYTES}], bundle_label_selector=[this_node()]
     )
-    with redirect_stdout(io.StringIO()):  # Tune prints a banner even when it is not verbose.
-        tuner.fit()
-    scratch.remove()
+    # Tune prints a banner even when it is not verbose.
+    with tempfile.TemporaryDirectory(dir=session) as scratch, redirect_stdout(io.StringIO()):
+        tune.Tuner(
+            tune.with_resources(_trial, seat),
+            tune_config=tune.TuneConfig(
+                search_alg=Source(trials, layout),
+                num_samples=-1,
+                max_concurrent_trials=layout.parallel,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(name=SCRATCH, storage_path=scratch, verbose=0),
+        ).fit()
 
 
 def _trial(config: dict[str, Any]) -> dict[str, Any]:

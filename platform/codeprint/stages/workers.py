@@ -1,20 +1,60 @@
 """Runs one job as a Ray Train run. Members and trials both come through here."""
 
+import re
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
+from codeprint.environment import in_fake_cluster
+from codeprint.errors import RunError
 from codeprint.layout import Layout
-from codeprint.runtime import in_private_ray
+from codeprint.runtime import on_one_machine, this_node
 from codeprint.training.job import History, Job
 
 SCRATCH, GROUP = "ray", "placement-group"
 
 
+def launch(job: Job, layout: Layout) -> Any:
+    """A reference to the result of `run_job`, which runs beside the driver."""
+    import ray
+
+    task = ray.remote(num_cpus=0, max_retries=0, label_selector=this_node())(run_job)
+    return task.remote(job, layout)
+
+
 def run_job(job: Job, layout: Layout) -> str:
-    """Returns why the workers failed, or "" if they ended by themselves."""
+    """Returns why the workers failed, or "" if they ended by themselves.
+
+    A run that has got further gets its retries again, or spot workers would end every long one.
+    """
+    reached = History.read(job.folder).step
+    while (failure := _attempt(job, layout)) and job.resources.retries:
+        before, reached = reached, History.read(job.folder).step
+        if reached <= before:
+            break
+    return failure
+
+
+def take_seat(layout: Layout) -> bool:
+    """Use what `layout` gives one worker. Returns whether that is a working GPU."""
+    import torch
+
+    torch.set_num_threads(layout.threads)
+    if _has_cuda(layout) and not torch.cuda.is_available():
+        raise RunError(
+            f"This worker has a GPU that torch {torch.__version__} can't use. Check the node's "
+            "driver, or set resources.gpus=0."
+        )
+    return _has_cuda(layout)
+
+
+def _has_cuda(layout: Layout) -> bool:
+    return layout.gpu and not in_fake_cluster()
+
+
+def _attempt(job: Job, layout: Layout) -> str:
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
 
     from codeprint.stages.rendezvous import OneMachine
 
@@ -25,10 +65,11 @@ def run_job(job: Job, layout: Layout) -> str:
             return [c for c in callbacks if type(c).__name__ != "PlacementGroupCleanerCallback"]
 
     needs = {"CPU": layout.cpus} | ({"GPU": 1} if layout.gpu else {})
+    backend = TorchConfig(backend="nccl" if _has_cuda(layout) else "gloo")
     trainer = Trainer(
         _work,
         train_loop_config={"job": job, "layout": layout},
-        torch_config=OneMachine() if in_private_ray() else None,  # type: ignore[arg-type]
+        torch_config=OneMachine() if on_one_machine() else backend,  # type: ignore[arg-type]
         scaling_config=ScalingConfig(
             num_workers=layout.workers, use_gpu=layout.gpu, resources_per_worker=needs
         ),
@@ -62,24 +103,31 @@ def release(job: Job, failure: str) -> None:
 
 
 def cause_of(error: BaseException) -> str:
-    """The first worker's own error, without Ray's wrapping."""
-    failures = getattr(error, "worker_failures", None)
-    lines = str(next(iter(failures.values())) if failures else error).strip().splitlines()
+    """The worker's own error, without Ray's wrapping."""
+    texts = list(map(str, getattr(error, "worker_failures", {}).values())) or [str(error)]
+    # When one worker stops, the others fail for want of it.
+    lines = min(texts, key=lambda text: "codeprint.errors." not in text).strip().splitlines()
     telling = [line for line in lines if "Error" in line.partition(":")[0] or "memory" in line]
-    return (telling or lines or [repr(error)])[-1].strip()[:500]
+    last = (telling or lines or [repr(error)])[-1]
+    return re.sub(r"^codeprint\.errors\.\w+: ", "", last.strip())[:500]
 
 
 def _work(config: Mapping[str, Any]) -> None:
-    import torch
+    from ray.train import get_context
     from ray.util import get_current_placement_group
 
+    from codeprint.cluster import take_hub_token
     from codeprint.stages.rendezvous import process_group
     from codeprint.stages.streams import step_stream
+    from codeprint.training.checkpoint import remove_drafts
     from codeprint.training.loop import fit
 
     job, layout, group = config["job"], config["layout"], get_current_placement_group()
     assert group is not None
-    (job.folder / SCRATCH / GROUP).write_text(group.id.hex())
-    torch.set_num_threads(layout.threads)
-    with process_group(group.id.hex(), gpu=layout.gpu) if in_private_ray() else nullcontext():
-        fit(job, step_stream, gpu=layout.gpu)
+    if get_context().get_world_rank() == 0:
+        (job.folder / SCRATCH / GROUP).write_text(group.id.hex())
+        remove_drafts(job.folder)
+    take_hub_token()
+    gpu = take_seat(layout)
+    with process_group(group.id.hex(), gpu=gpu) if on_one_machine() else nullcontext():
+        fit(job, step_stream, gpu=gpu)

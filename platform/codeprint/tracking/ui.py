@@ -3,18 +3,24 @@
 import os
 import sys
 
-from codeprint.tracking.connection import store, store_uri
+from codeprint.tracking.connection import QUIET, store
 
 
 def open_ui(port: int) -> None:
     """Become the MLflow server for the embedded store, or name the server that is in use."""
-    uri = store_uri()
-    if uri.startswith(("http:", "https:")):
-        print(uri)
+    source = store()
+    if source.uri.startswith(("http:", "https:")):
+        print(source.uri)
         return
-    print(f"http://127.0.0.1:{port}/#/experiments/{store().experiment}/runs", flush=True)
-    server = ["server", "--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port)]
-    server += ["--workers", "1", "--no-serve-artifacts"]
-    server += ["--default-artifact-root", store().artifacts]
-    os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    os.execv(sys.executable, [sys.executable, "-m", "mlflow", *server])
+    print(f"http://127.0.0.1:{port}/#/experiments/{source.experiment}/runs", flush=True)
+    artifacts = ["--no-serve-artifacts", "--default-artifact-root", source.artifacts]
+    os.execve(sys.executable, server_command(source.uri, port) + artifacts, server_environment())
+
+
+def server_command(uri: str, port: int) -> list[str]:
+    address = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    return [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri, *address]
+
+
+def server_environment() -> dict[str, str]:
+    return QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | dict(os.environ)

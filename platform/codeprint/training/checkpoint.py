@@ -8,6 +8,7 @@ from dataclasses import asdict
 import torch
 from torch import Tensor
 
+from codeprint.errors import RunError
 from codeprint.storage import UNFINISHED, Location
 from codeprint.training.job import History
 from codeprint.training.learner import Learner
@@ -19,8 +20,16 @@ Weights = dict[str, Tensor]
 
 def save(folder: Location, learner: Learner, history: History, best: Weights) -> None:
     state = {"learner": learner.state_dict(), "history": asdict(history), "best": best}
-    with (folder / FILE).create() as stream:
-        torch.save({"format": FORMAT, **state}, stream)
+    try:
+        with (folder / FILE).create() as stream:
+            torch.save({"format": FORMAT, **state}, stream)
+    except (OSError, RuntimeError) as error:
+        # torch answers a failed write with an error of its own, about a position in the file.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise RunError(
+            f"Can't write {folder / FILE}: {str(cause).rstrip('.')}. Any earlier checkpoint is "
+            "whole, and the same command goes on from it."
+        ) from error
 
 
 def restore(folder: Location, learner: Learner) -> tuple[History, Weights]:
@@ -34,7 +43,12 @@ def restore(folder: Location, learner: Learner) -> tuple[History, Weights]:
 
 
 def discard(folder: Location) -> None:
-    """Remove the checkpoint, and any that a kill left half written."""
+    (folder / FILE).remove()
+    remove_drafts(folder)
+
+
+def remove_drafts(folder: Location) -> None:
+    """Those that a kill left half written."""
     for file in folder.children():
-        if file.name == FILE or file.name.endswith(UNFINISHED):
+        if file.name.endswith(UNFINISHED):
             file.remove()
