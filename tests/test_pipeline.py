@@ -4,11 +4,13 @@ import base64
 import csv
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
 import sys
 import urllib.request
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -239,3 +241,26 @@ def test_mlflow_addresses_and_a_served_model_answer_as_predict_does(done, tmp_pa
         assert (answer["label"], answer["name"]) == (row["label"], row["name"])
         assert answer["unfamiliarity"] == row["unfamiliarity"]
         assert answer["probabilities"] == pytest.approx(row["probabilities"], abs=1e-4)
+
+
+def test_a_vote_fitted_on_held_out_groups_drops_a_member_that_does_not_transfer(
+    tmp_path, monkeypatch
+):
+    """In Go a word marks the other author, and only the layout means the same. No class is human,
+    and the file is sorted by class, though training takes it in several shards."""
+    monkeypatch.setattr("codeprint.training.light.SHARD_ROWS", 100)
+    rng, records = random.Random(0), []
+    for author, language, _ in product((0, 1), ("C", "C++", "Go"), range(100)):
+        mark = kit.MARKS[author != (language == "Go")]
+        lines = [f"{mark} {mark}_{mark} {kit.snippet(rng, 0, 5, 0)}" for _ in range(8)]
+        code = "".join(line + "\n" * (1 + (rng.random() < 0.1 + 0.4 * author)) for line in lines)
+        records.append({"code": code, "label": ["ann", "bo"][author], "language": language})
+    source = kit.write(tmp_path / "rows.jsonl", records)
+    weights = {}
+    for groups in ({}, {"data.group_column": "language", "data.held_out": "Go"}):
+        recipe = load_recipe("small", {"members": "ngrams,habits"} | groups)
+        found = pipeline(recipe, open_corpus(source, recipe.data), tmp_path / str(len(groups)))
+        weights[len(groups)] = found.findings.combiner.weights
+    assert weights[0]["ngrams"] > 0.2
+    assert weights[2]["ngrams"] < 0.05 < weights[2]["habits"]
+    assert "Validation holds out Go" in found.files["report"].read_text()

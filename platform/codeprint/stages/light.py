@@ -19,6 +19,7 @@ from codeprint.model.light.kinds import KINDS, Raw
 from codeprint.model.light.source import Source
 from codeprint.model.store import VALIDATION, WEIGHTS, SavedLight, write_arrays
 from codeprint.stages.watch import PRINT_SECONDS
+from codeprint.stages.workers import cause_of
 from codeprint.training.light import LightLearner, shard_size
 
 log = logging.getLogger(__name__)
@@ -75,9 +76,7 @@ def _shards(
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=LOOK_AHEAD_BYTES)
     features.context.execution_options.resource_limits = limits
     done, printed_at = 0, time.monotonic()
-    size = shard_size(split.lengths)
-    shard: pa.Table
-    for shard in features.iter_batches(batch_size=size, batch_format="pyarrow", prefetch_batches=0):
+    for shard in _tables(features, shard_size(split.lengths)):
         yield shard["row"].to_numpy(), {kind: as_rows(shard[kind]) for kind in kinds}
         done += len(shard)
         if time.monotonic() - printed_at >= PRINT_SECONDS and done < len(split):
@@ -85,3 +84,14 @@ def _shards(
             log.info("%s: %s of %s rows", ", ".join(kinds), f"{done:,}", f"{len(split):,}")
     if done != len(split):
         raise RunError(f"{split.rows} changed while it was being read.")
+
+
+def _tables(features: Any, rows: int) -> Iterator[pa.Table]:
+    from ray.exceptions import RayError
+
+    try:
+        yield from features.iter_batches(
+            batch_size=rows, batch_format="pyarrow", prefetch_batches=0
+        )
+    except RayError as error:
+        raise RunError(f"Reading features failed: {cause_of(error)}") from error
