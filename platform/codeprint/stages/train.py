@@ -14,7 +14,7 @@ from codeprint.model.store import AnyMember, SavedLight, is_model, open_model
 from codeprint.stages.folders import check_claim, claim, facts_of, output_folder
 from codeprint.stages.prepare import check_members, describe, tokenised
 from codeprint.stages.watch import Watch
-from codeprint.stages.workers import cause_of, release, run_job
+from codeprint.stages.workers import cause_of, launch, release
 from codeprint.storage import Location
 from codeprint.tracking import Run, flush
 from codeprint.training.job import History, Job
@@ -94,13 +94,13 @@ def _run_all(jobs: list[Job], layout: Layout, watch: Watch) -> None:
     import ray
 
     log.info("Training %s (%s)", ", ".join(job.name for job in jobs), layout)
-    launch, waiting = ray.remote(num_cpus=0, max_retries=0)(run_job), jobs[::-1]
+    waiting = jobs[::-1]
     running: dict[ray.ObjectRef[str], Job] = {}
     try:
         while waiting or running:
             while waiting and len(running) < layout.parallel:
                 job = waiting.pop()
-                running[launch.remote(job, layout)] = job
+                running[launch(job, layout)] = job
             [done], _ = ray.wait(list(running))
             job = running.pop(done)
             try:
