@@ -16,7 +16,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(if $(DATA),--data $(DATA))
 
 wheel: install
 	$(BIN)/hatchling build --target wheel

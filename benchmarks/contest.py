@@ -2,41 +2,39 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 import transformers
-from pyarrow import parquet
 
 from codeprint.config import Encoder, Loss, Member, Sampling, Train, Windows
+from codeprint.corpus.sampling import stratified
 from codeprint.corpus.tokens import as_rows
 from codeprint.corpus.windows import Tokens, window_at
 from codeprint.model.backbones import inspect_backbone, load_encoder
 from codeprint.model.hardware import Hardware
 from codeprint.training.loss import class_weights
-from peer import Peer, Setup
-from workloads import corpus_folder
+from peer import Peer, Setup, best_attention
 
 HUMAN_SHARE = 0.88
 THEIRS = Member(
     Encoder("ibm-granite/granite-embedding-small-english-r2", 1, "mean", 0, 0),
-    Windows(size=128, stride=128),
+    Windows(size=64, stride=64, limit=4),
     train=Train(batch=32, epochs=3, lr=1e-3, warmup=0.1),
 )
 # A thinned epoch has a quarter of the rows, so both take about as many steps.
 OURS = replace(THEIRS, sampling=Sampling(thin_to=0.5), train=replace(THEIRS.train, epochs=12))
 
 
-def split_of(data: Path, name: str, *, mostly_human: bool = True) -> pa.Table:
-    """Label 0 is human. All those rows are kept, and as many of the others as make 12%."""
-    table = parquet.read_table(corpus_folder(data) / f"{name}.parquet", columns=["code", "label"])
-    human, rng = table["label"].to_numpy() == 0, np.random.default_rng(0)
-    others = round(human.sum() * (1 / HUMAN_SHARE - 1)) if mostly_human else None
-    kept = [np.flatnonzero(human), rng.permutation(np.flatnonzero(~human))[:others]]
-    return table.take(rng.permutation(np.concatenate(kept)))
+def mostly_human(table: pa.Table) -> pa.Table:
+    """All the human rows, and the same share of each other class, so that those make 12%."""
+    labels = table["label"].to_numpy()
+    humans, others = np.flatnonzero(labels == 0), np.flatnonzero(labels != 0)
+    share = len(humans) * (1 / HUMAN_SHARE - 1) / len(others)
+    kept = others[stratified(labels[others], 0, lambda size: max(1, round(size * share)))]
+    return table.take(np.random.default_rng(0).permutation(np.concatenate([humans, kept])))
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def train_peer(
     encoder.config.num_labels = len(counts)
     model = transformers.AutoModelForSequenceClassification.from_config(encoder.config)
     model.base_model.load_state_dict(encoder.state_dict())
-    setup = Setup(True, "sdpa") if hardware.is_gpu else Setup(True, "eager", at_once=16)
+    setup = Setup(True, best_attention(hardware))
     peer = Peer(model, inspect_backbone(THEIRS).frame, hardware, setup)
     weights = torch.from_numpy(class_weights(counts, loss.weight_exponent)).to(hardware.device)
 

@@ -36,6 +36,11 @@ class Setup:
         return f"tuned ({', '.join(filter(None, parts))})" if self.grouped else "stock"
 
 
+def best_attention(hardware: Hardware) -> str:
+    """On a CPU, SDPA is slow in bf16."""
+    return "eager" if hardware.dtype == torch.bfloat16 and not hardware.is_gpu else "sdpa"
+
+
 class Peer:
     def __init__(self, model: Any, frame: Frame, hardware: Hardware, setup: Setup) -> None:
         self.model, self.frame = model.to(hardware.device), frame

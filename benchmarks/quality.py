@@ -21,9 +21,10 @@ from codeprint.model.backbones import inspect_backbone
 from codeprint.storage import Location
 from codeprint.training.job import Job, Prepared
 from codeprint.training.loop import Run
-from contest import HUMAN_SHARE, OURS, THEIRS, Tokenised, ratio_of_times, split_of, train_peer
+from contest import HUMAN_SHARE, OURS, THEIRS, Tokenised, mostly_human, ratio_of_times, train_peer
 from peer import Peer
 from throughput import now
+from workloads import read_split
 
 LOOKS = 12
 FIRST_WINDOW = replace(THEIRS.windows, limit=1)
@@ -82,8 +83,8 @@ def ours(train: Tokenised, curve: Curve, seed: int) -> None:
 
 
 def measure(options: Namespace) -> dict[str, float]:
-    train = Tokenised.of(split_of(options.data, "train"))
-    validation = Tokenised.of(split_of(options.data, "validation", mostly_human=False))
+    train = Tokenised.of(mostly_human(read_split(options.data, "train")))
+    validation = Tokenised.of(read_split(options.data, "validation"))
     points = {theirs: [], ours: []}
     for seed in range(options.repeats):
         for side, curves in points.items():

@@ -1,7 +1,7 @@
 """codeprint beside the Hugging Face Trainer, in one run. docs/performance.md has the method.
 
 `throughput` needs no network and no install, only torch, transformers, accelerate and pyarrow.
-`quality` and `search` need --data and a pretrained model, and `search` needs Ray and Optuna.
+`quality` and `search` need a pretrained model, and `search` needs Ray and Optuna.
 """
 
 import argparse
@@ -15,6 +15,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "platform"))
 
 import torch
 
+from codeprint.errors import UserError
+
 PARTS = ("throughput", "quality", "search")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
@@ -23,7 +25,9 @@ def main() -> None:
     gpu = torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--data", type=Path, help="a folder with train.parquet and validation.parquet")
+    add(
+        "--data", type=Path, help="a folder with train.parquet and validation.parquet, not the demo"
+    )
     add("--json", type=Path, help="write the worst ratio of each kind here")
     add("--only", nargs="+", choices=PARTS, default=PARTS)
     add("--size", choices=["small", "base"], default="base" if gpu else "small")
@@ -44,13 +48,12 @@ def main() -> None:
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, -1)
     results = {}
     for part in options.only:
-        if part != "throughput" and options.data is None:
-            print(f"Left out {part}, which needs --data.")
-            continue
         try:
             results |= importlib.import_module(part).measure(options)
         except ImportError as error:
             print(f"Left out {part}, which needs {error.name}.")
+        except UserError as error:
+            print(f"Left out {part}. {error}")
         if options.json:
             options.json.write_text(json.dumps(results, indent=1) + "\n")
     for key, value in results.items():

@@ -19,10 +19,11 @@ from codeprint import runtime
 from codeprint.config import Loss
 from codeprint.environment import environment
 from codeprint.metrics import confusion, macro_f1
-from contest import OURS, THEIRS, Tokenised, ratio_of_times, split_of, train_peer
+from contest import OURS, THEIRS, Tokenised, mostly_human, ratio_of_times, train_peer
 from peer import Peer
+from workloads import read_split
 
-TRIALS, STRIDES = 6, [64, 128]
+TRIALS, STRIDES = 6, [32, 64]
 SPACE = {
     "loss.smoothing": {"uniform": [0.0, 0.2]},
     "loss.weight_exponent": {"uniform": [0.0, 1.0]},
@@ -68,7 +69,7 @@ def theirs(train: Tokenised, validation: Tokenised, scratch: Path) -> list[tuple
         tune_config=tune.TuneConfig(
             metric="f1",
             mode="max",
-            search_alg=OptunaSearch(sampler=sampler, points_to_evaluate=[usual | {"stride": 128}]),
+            search_alg=OptunaSearch(sampler=sampler, points_to_evaluate=[usual | {"stride": 64}]),
             scheduler=tune.schedulers.ASHAScheduler(max_t=THEIRS.train.epochs, reduction_factor=3),
             num_samples=TRIALS,
             reuse_actors=True,
@@ -99,7 +100,8 @@ def measure(options: Namespace) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         scratch, splits = Path(folder), []
         for name in ("train", "validation"):
-            parquet.write_table(table := split_of(options.data, name), scratch / f"{name}.parquet")
+            table = mostly_human(read_split(options.data, name))
+            parquet.write_table(table, scratch / f"{name}.parquet")
             splits.append(Tokenised.of(table))
         paths = os.pathsep.join([str(Path(__file__).parent), str(runtime.PACKAGE.parent)])
         with environment({"PYTHONPATH": paths, "CODEPRINT_RUNS": str(scratch / "runs")}):

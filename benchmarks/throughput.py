@@ -22,11 +22,11 @@ from codeprint.model.classifier import Classifier
 from codeprint.model.hardware import Hardware
 from codeprint.training.learner import Learner
 from codeprint.training.objective import Objective
-from peer import Peer, Setup
+from peer import Peer, Setup, best_attention
 from workloads import CLASSES, FRAME, SIZES, Rows, model_config, read_code, train_tokenizer
 
 PROFILES = ("corpus", "long tail")
-CPU_WINNERS = {"train": [("eager", True, 4)], "infer": [("eager", False, 4), ("eager", True, 4)]}
+CPU_COMPILES = {"train": [True], "infer": [False, True]}  # As the winners of --every-peer do.
 
 
 def now() -> float:
@@ -99,7 +99,7 @@ def setups(hardware: Hardware, task: str, options: Namespace) -> list[Setup]:
     elif options.every_peer:
         choices = list(itertools.product(("sdpa", "eager"), (False, True), (1, 2, 4, 8)))
     else:
-        choices = CPU_WINNERS[task]
+        choices = [(best_attention(hardware), built, 4) for built in CPU_COMPILES[task]]
     tuned = [Setup(True, kind, built and options.compile, rows) for kind, built, rows in choices]
     return [Setup(), *dict.fromkeys(tuned)]
 

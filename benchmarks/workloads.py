@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import transformers
 from pyarrow import parquet
 from tokenizers import ByteLevelBPETokenizer
@@ -44,10 +45,22 @@ def corpus_folder(data: Path) -> Path:
     raise SystemExit(f"{data} has no train.parquet.")
 
 
+def read_split(data: Path | None, name: str) -> pa.Table:
+    """Code and labels, of which 0 is human. Without `data`, they are the demo corpus's."""
+    if data is not None:
+        file = corpus_folder(data) / f"{name}.parquet"
+        return parquet.read_table(file, columns=["code", "label"])
+    return pa.Table.from_pylist(
+        [
+            {"code": row["code"], "label": int(row["label"] != "human")}
+            for number, row in enumerate(demo_rows())
+            if (number % 4 == 0) == (name == "validation")
+        ]
+    )
+
+
 def read_code(data: Path | None) -> list[str]:
-    if data is None:
-        return [row["code"] for row in demo_rows()]
-    return parquet.read_table(corpus_folder(data) / "train.parquet")["code"].to_pylist()
+    return read_split(data, "train")["code"].to_pylist()
 
 
 def train_tokenizer(texts: Sequence[str]) -> CodeTokenizer:

@@ -14,7 +14,7 @@ from codeprint.corpus.demo import library_functions
 from codeprint.corpus.duplicates import near_groups, sketch
 from codeprint.corpus.sources import open_corpus, open_given
 from codeprint.errors import UserError
-from codeprint.stages.audit import audit, require_sound
+from codeprint.stages.audit import audit, audited
 
 
 @pytest.fixture(scope="module")
@@ -109,14 +109,14 @@ def test_reversed_labels_stop_a_run_and_either_fix_passes(tmp_path, backbones):
     recipe = Recipe("tiny", {"one": kit.member(backbones["bert"])})
     file = authored(tmp_path, {"Human": 1, "GPT-4o": 0})
     with pytest.raises(UserError, match="swap 0 and 1") as refusal:
-        require_sound(recipe, open_corpus(file))
+        open_corpus(file)
     (tmp_path / "id_to_label.json").write_text(
         str(refusal.value).partition("write ")[2].partition(" to ")[0]
     )
     assert open_corpus(file).labels.names == ("machine", "human")
-    passed = require_sound(recipe, open_corpus(file))
+    passed = audited(recipe, open_corpus(file))
     passed.write_text("kept")
-    assert require_sound(recipe, open_corpus(file)).read_text() == "kept"
+    assert audited(recipe, open_corpus(file)).read_text() == "kept"
     (tmp_path / "id_to_label.json").unlink()
     assert not audit_rows(open_given(authored(tmp_path, {"Human": 0, "GPT-4o": 1}))).errors
 
@@ -151,7 +151,7 @@ def test_one_reversed_split_is_not_blamed_on_the_map(tmp_path):
 def test_the_share_that_truncation_loses(tmp_path, backbones):
     rows = [{"code": " x" * size, "label": i % 2} for i, size in enumerate([10, 30, 64, 96])]
     member = kit.member(backbones["bert"], windows__limit=2)  # 32 tokens of code in a window.
-    found = audit(Recipe("tiny", {"one": member}), open_given(kit.write(tmp_path / "a.csv", rows)))
+    found = audit(Recipe("tiny", {"one": member}), kit.write(tmp_path / "a.csv", rows))
     tokens = found.tokens["one"]
     assert (tokens["median"], tokens["rows_over_window"]) == (47, 0.5)
     assert (tokens["tokens_lost_to_truncation"], tokens["tokens_lost_to_windows"]) == (0.48, 0.16)

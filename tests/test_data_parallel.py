@@ -33,7 +33,7 @@ def observe(job):
         scored.append(len(rows)) or score(model, rows, *rest)
     )
     try:
-        seen["logits"], seen["scored"] = run.validation.final([16])[1][16], sum(scored)
+        seen["logits"], seen["scored"] = run.validation.final([16], None)[1][16], sum(scored)
     finally:
         validation.score = score
     for step in steps():

@@ -73,7 +73,6 @@ def audit(
 ) -> None:
     """Find what in a corpus would waste a training run."""
     from codeprint import display
-    from codeprint.corpus.sources import open_given
     from codeprint.stages import audit as stage
     from codeprint.views.audit import print_audit
 
@@ -81,7 +80,7 @@ def audit(
     settings = _recipe(recipe, [*named[1:], *overrides])
     if dry_run:
         return display.plan(settings, train=False)
-    found = stage.audit(settings, open_given(named[0] if named else data, settings.data))
+    found = stage.audit(settings, named[0] if named else data)
     summary = {"passed": not found.errors} | asdict(found)
     print(json.dumps(summary)) if as_json else print_audit(found)
     if found.errors:
@@ -259,13 +258,9 @@ def _recipe(name: str, overrides: Sequence[str] | None) -> "Recipe":
 
 
 def _corpus(source: str, recipe: "Recipe") -> "Corpus":
-    from codeprint.corpus.audit import check_labels
     from codeprint.corpus.sources import open_corpus
 
-    corpus = open_corpus(source, recipe.data)
-    if errors := check_labels(corpus.given)[0]:  # So that no stage learns from them.
-        raise UserError(" ".join(errors))
-    return corpus
+    return open_corpus(source, recipe.data)
 
 
 class Progress(logging.Handler):

@@ -1,6 +1,5 @@
 """What in a corpus would waste a training run. Errors stop one, and warnings don't."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, combinations_with_replacement
@@ -10,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from codeprint.corpus.contradictions import COLUMN, Contradiction, contradictions, names_of
+from codeprint.corpus.contradictions import check_labels, names_of
 from codeprint.corpus.duplicates import find_duplicates
-from codeprint.corpus.labels import are_ids, distinct
 from codeprint.corpus.sampling import Ints
 from codeprint.corpus.sources import Given
 from codeprint.corpus.splits import Split
@@ -32,32 +30,13 @@ class Audit:
 
 def audit_rows(given: Given) -> Audit:
     """Everything but the tokens, which depend on a recipe."""
-    values = _label_values(given)
+    values = given.label_values
     names = names_of(values, given.label_map) if given.label_map else {}
     splits = {name: _describe(split, values, names) for name, split in given.splits.items()}
     duplicates, conflicts = _duplicates(given, values)
     errors, slips = check_labels(given)
     warnings = [*_warnings(splits, duplicates, conflicts), *slips]
     return Audit(splits, duplicates, conflicts, {}, errors, warnings)
-
-
-def check_labels(given: Given) -> tuple[list[str], list[str]]:
-    """Errors and warnings."""
-    values, errors = _label_values(given), []
-    if len(values) == 1:
-        errors.append(f"Training needs two classes or more, but every row is {values[0]!r}.")
-    labelled = [split for split in given.splits.values() if split.labels is not None]
-    found = [(split, contradictions(split, given.label_map)) for split in labelled]
-    failed = [(split, fatal) for split, own in found if (fatal := [c for c in own if c.fatal])]
-    for split, fatal in failed:
-        fix = _fix(given, fatal, values, everywhere=len(failed) == len(labelled))
-        errors.append(f"{_told(split, fatal)} {fix}")
-    return errors, [_told(split, [one]) for split, own in found for one in own if not one.fatal]
-
-
-def _label_values(given: Given) -> list[str]:
-    labels = [split.labels for split in given.splits.values() if split.labels is not None]
-    return distinct(pa.chunked_array(labels, pa.string()))
 
 
 def _describe(split: Split, values: list[str], names: dict[str, str]) -> dict[str, Any]:
@@ -144,30 +123,3 @@ def _warnings(
             f"{conflicts['rows']:,} rows have the same code as a row with another label. "
             f"See {' and '.join(conflicts['examples'][0])}."
         )
-
-
-def _told(split: Split, found: list[Contradiction]) -> str:
-    clauses = [
-        f"{len(one.rows):,} rows have the label {one.label}"
-        + (f" ({one.name})" if one.name != one.label else "")
-        + f" but their {COLUMN} is {one.authors}, from row {one.rows[0] + 1}"
-        for one in found
-    ]
-    return f"In {split.rows}, {'; and '.join(clauses)}."
-
-
-def _fix(given: Given, fatal: list[Contradiction], values: list[str], *, everywhere: bool) -> str:
-    """Only a fault that is `everywhere`, in each labelled split, may be the map's."""
-    labels = {one.label for one in fatal}
-    expected = {one.expected for one in fatal} - {None}
-    if not (len(fatal) == len(labels) == 2 and expected <= labels):
-        return f"The labels contradict their map. Correct those rows, or else {given.map_file}."
-    first, second = (one.label for one in fatal)
-    swap = f"The labels contradict their map: swap {first} and {second} in that file."
-    if not (everywhere and are_ids(values)):
-        return swap
-    names = names_of(values, given.label_map)
-    if not given.label_map and len(names) == 2:
-        names = {label: "machine" if name == label else name for label, name in names.items()}
-    names[first], names[second] = names[second], names[first]
-    return f"{swap} Or, to keep them as they are, write {json.dumps(names)} to {given.map_file}."

@@ -1,9 +1,11 @@
 """Labels that contradict their map, as a `generator` column shows: it names each row's author."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import permutations
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,9 @@ import pyarrow.compute as pc
 from codeprint.corpus.labels import are_ids, distinct
 from codeprint.corpus.sampling import Ints
 from codeprint.corpus.splits import Split, find_column
+
+if TYPE_CHECKING:
+    from codeprint.corpus.sources import Given
 
 COLUMN, HUMAN = "generator", "human"
 TOLERANCE = 0.02  # Of a class's rows. Any large corpus has a few slips.
@@ -25,6 +30,20 @@ class Contradiction:
     expected: str | None  # The label that the map gives to those authors, if it has just one.
     rows: Ints
     fatal: bool
+
+
+def check_labels(given: "Given") -> tuple[list[str], list[str]]:
+    """Errors and warnings."""
+    values, errors = given.label_values, []
+    if len(values) == 1:
+        errors.append(f"Training needs two classes or more, but every row is {values[0]!r}.")
+    labelled = [split for split in given.splits.values() if split.labels is not None]
+    found = [(split, contradictions(split, given.label_map)) for split in labelled]
+    failed = [(split, fatal) for split, own in found if (fatal := [c for c in own if c.fatal])]
+    for split, fatal in failed:
+        fix = _fix(given, fatal, values, everywhere=len(failed) == len(labelled))
+        errors.append(f"{_told(split, fatal)} {fix}")
+    return errors, [_told(split, [one]) for split, own in found for one in own if not one.fatal]
 
 
 def names_of(labels: list[str], label_map: Mapping[str, str]) -> dict[str, str]:
@@ -78,3 +97,30 @@ def _naming(authors: pa.Array, name: str) -> np.ndarray:
 
 def _mask(flags: pa.Array) -> np.ndarray:
     return flags.to_numpy(zero_copy_only=False)
+
+
+def _told(split: Split, found: list[Contradiction]) -> str:
+    clauses = [
+        f"{len(one.rows):,} rows have the label {one.label}"
+        + (f" ({one.name})" if one.name != one.label else "")
+        + f" but their {COLUMN} is {one.authors}, from row {one.rows[0] + 1}"
+        for one in found
+    ]
+    return f"In {split.rows}, {'; and '.join(clauses)}."
+
+
+def _fix(given: "Given", fatal: list[Contradiction], values: list[str], *, everywhere: bool) -> str:
+    """Only a fault that is `everywhere`, in each labelled split, may be the map's."""
+    labels = {one.label for one in fatal}
+    expected = {one.expected for one in fatal} - {None}
+    if not (len(fatal) == len(labels) == 2 and expected <= labels):
+        return f"The labels contradict their map. Correct those rows, or else {given.map_file}."
+    first, second = (one.label for one in fatal)
+    swap = f"The labels contradict their map: swap {first} and {second} in that file."
+    if not (everywhere and are_ids(values)):
+        return swap
+    names = names_of(values, given.label_map)
+    if not given.label_map and len(names) == 2:
+        names = {label: "machine" if name == label else name for label, name in names.items()}
+    names[first], names[second] = names[second], names[first]
+    return f"{swap} Or, to keep them as they are, write {json.dumps(names)} to {given.map_file}."

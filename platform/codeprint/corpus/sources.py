@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from codeprint.config import Data
 from codeprint.corpus import cuts, demo, hub
+from codeprint.corpus.contradictions import check_labels
 from codeprint.corpus.duplicates import find_duplicates
 from codeprint.corpus.folders import parts_in, places_of_corpus, repository_at, split_places
 from codeprint.corpus.groups import hold_out_groups
-from codeprint.corpus.labels import MISSING, Labels
+from codeprint.corpus.labels import MISSING, Labels, distinct
 from codeprint.corpus.sampling import Ints
 from codeprint.corpus.splits import Part, Rows, Split, open_split
 from codeprint.corpus.tables import Table, find_column
@@ -32,6 +34,11 @@ class Given:
     splits: dict[str, Split]  # Some of train, validation, test and submission, or else "all".
     label_map: dict[str, str]
     map_file: Location  # Where a label map is, or would be, read from.
+
+    @property
+    def label_values(self) -> list[str]:
+        labels = [split.labels for split in self.splits.values() if split.labels is not None]
+        return distinct(pa.chunked_array(labels, pa.string()))
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,8 @@ def open_corpus(source: Source, data: Data = Data()) -> Corpus:
     if data.held_out and not data.group_column:
         raise UserError("data.held_out names values of a column. Name it with data.group_column.")
     given = open_given(source, data)
+    if errors := check_labels(given)[0]:  # Here, so that no stage can learn from them.
+        raise UserError(" ".join(errors))
     first, test = next(iter(given.splits.values())), given.splits.get("test")
     labels = Labels.seen_in(first.known_labels(), given.label_map)
     if validation := given.splits.get("validation"):

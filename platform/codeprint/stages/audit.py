@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from codeprint.config import Member, Recipe, Windows
 from codeprint.corpus.audit import Audit, audit_rows
-from codeprint.corpus.sources import Corpus, Given
+from codeprint.corpus.sources import Corpus, Source, open_given
 from codeprint.corpus.splits import Split
-from codeprint.errors import UserError
 from codeprint.stages.folders import digest
 from codeprint.storage import Location, runs_root
 
@@ -20,26 +19,24 @@ log = logging.getLogger(__name__)
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 2000, 100_000
 
 
-def audit(recipe: Recipe, corpus: Corpus | Given) -> Audit:
-    given = corpus.given if isinstance(corpus, Corpus) else corpus
+def audit(recipe: Recipe, corpus: Corpus | Source) -> Audit:
+    given = corpus.given if isinstance(corpus, Corpus) else open_given(corpus, recipe.data)
     found = audit_rows(given)
     if found.errors:  # They are told without the wait for a tokenizer.
         return found
     return replace(found, tokens=_tokens(next(iter(given.splits.values())), recipe.members))
 
 
-def require_sound(recipe: Recipe, corpus: Corpus) -> Location:
-    """The audit as `pipeline` runs it: an error stops the run. Gives the audit's JSON file, by
-    which a corpus that has passed is spared a second."""
+def audited(recipe: Recipe, corpus: Corpus) -> Location:
+    """The audit as `pipeline` runs it, once: `open_corpus` has already refused what fails. Gives
+    its JSON file."""
     given = corpus.given
     facts = {name: split.digest for name, split in given.splits.items()}
     members = {name: asdict(member) for name, member in recipe.members.items()}
     key = digest({"splits": facts, "map": given.label_map, "members": members})
     file = runs_root() / "cache" / f"audit-{key}" / "audit.json"
     if not file.exists():
-        found = audit(recipe, given)
-        if found.errors:
-            raise UserError(f"The audit failed. {' '.join(found.errors)}")
+        found = audit(recipe, corpus)
         for warning in found.warnings:
             log.warning(f"Audit: {warning}")
         file.write_json(asdict(found))

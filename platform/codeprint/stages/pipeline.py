@@ -12,7 +12,7 @@ from codeprint.evaluation.findings import Answers, Findings, check_slices, exami
 from codeprint.recipe import dump_recipe
 from codeprint.search.summary import leaderboard
 from codeprint.stages import train as training
-from codeprint.stages.audit import require_sound
+from codeprint.stages.audit import audited
 from codeprint.stages.ensemble import check_ensemble, ensemble, join
 from codeprint.stages.evaluate import headline
 from codeprint.stages.folders import check_claim, claim, output_folder
@@ -37,7 +37,7 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: str | Location | None = None) 
     facts = training.recipe_facts(recipe, corpus)
     facts |= {"searches": searches, "ensemble": asdict(recipe.ensemble)}
     folder = output_folder(out, "pipeline", corpus, facts)
-    audited = require_sound(recipe, corpus)
+    audit = audited(recipe, corpus)
     _check(recipe, corpus, folder, facts)
 
     with (
@@ -45,7 +45,7 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: str | Location | None = None) 
         Run("pipeline", f"{recipe.name} on {corpus.name}", key) as run,
     ):
         run.params(facts | describe(corpus))
-        run.artifact(audited)
+        run.artifact(audit)
         files = {"model": folder / "model", "recipe": folder / "recipe.yaml"}
         prepare(recipe, corpus, run)
         boards = {}
