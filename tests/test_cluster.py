@@ -191,7 +191,6 @@ def test_training_ends_where_an_undisturbed_run_does(trained, calm):
     before = trained.state["history"]["points"]
     assert history.points[: len(before)] == before  # With their times, so it didn't start again.
     logits = [open_member(folder).validation_logits() for folder in (trained.folder, calm)]
-    print("GAP", np.abs(logits[0] - logits[1]).max(), trained.after_node, trained.after_head)
     np.testing.assert_allclose(*logits, atol=1e-3)
 
 
@@ -214,7 +213,7 @@ def test_a_full_disk_is_named_and_spares_the_checkpoint(slow, cloud, trained, bu
 
 def test_a_loss_that_is_not_finite_stops_and_spares_the_best_epoch(slow, cloud, trained, bucket):
     spoilt = copy.deepcopy(trained.state)
-    for weights in spoilt["learner"]["model"].values():
+    for weights in spoilt["learner"]["objective"].values():
         weights *= torch.inf
     folder = copy_of(trained, bucket / "wild/members/m", spoilt)
     succeeded, text = cloud.cluster.result(submit_training(cloud, folder))

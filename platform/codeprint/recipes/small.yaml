@@ -6,7 +6,7 @@ encoder:
   pooling: mean
   dropout: 0
   attention_dropout: 0
-windows: {size: 512, stride: 256}
+windows: {size: 256, stride: 128}
 sampling: {thin_to: 0.5}
 train: {batch: 16, epochs: 2, lr: 1.0e-3, warmup: 0.1}
 search:
