@@ -79,6 +79,13 @@ def require_shared(place: Location, fix: str, *, write: bool) -> None:
             probe.remove()
 
 
+def keep_helpers_here() -> None:
+    """Ray Data's helper actors live for good on the node that first runs a dataset. On a GPU node
+    they would keep it from ever being idle, and so from going away."""
+    rows = ray.data.from_items([{"row": 0}])
+    rows.map_batches(lambda batch: batch, batch_size=None, num_cpus=0).take_all()
+
+
 def offer_hub_token() -> None:
     """Kept in the head's memory. A runtime environment would show in process lists and logs."""
     from huggingface_hub import get_token

@@ -156,6 +156,7 @@ def _join() -> None:
     except UserError:
         stop()
         raise
+    cluster.keep_helpers_here()
     cluster.offer_hub_token()
     _session.callback(cluster.withdraw_hub_token)
 

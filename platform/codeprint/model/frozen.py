@@ -1,4 +1,4 @@
-"""Layers for scoring on an x86 CPU, with their weights cast and laid out for oneDNN beforehand.
+"""Layers for scoring in bf16 on an x86 CPU, with their weights cast and laid out for oneDNN beforehand.
 
 These are the kernels that `torch.compile` picks for frozen weights, without its wait or compiler.
 """
@@ -15,10 +15,10 @@ KERNELS: Any = torch.ops.mkldnn
 
 
 def can_freeze(device: torch.device, dtype: torch.dtype) -> bool:
+    """In fp32, the stock layers are quicker."""
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if device.type != "cpu" or not x86 or not torch.backends.mkldnn.is_available():
-        return False
-    return dtype == torch.float32 or KERNELS._is_mkldnn_bf16_supported()
+    usable = device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+    return usable and dtype == torch.bfloat16 and KERNELS._is_mkldnn_bf16_supported()
 
 
 class Linear(nn.Module):
