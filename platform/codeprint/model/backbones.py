@@ -163,7 +163,7 @@ def _loading(name: str) -> Iterator[None]:
         if isinstance(error.__cause__, GatedRepoError):
             raise UserError(
                 f"{name} is gated. Accept its licence at https://huggingface.co/{name}, then run "
-                "`hf auth login` or set HF_TOKEN to a token of that account, on every node."
+                "`hf auth login` or set HF_TOKEN to a token of that account."
             ) from error
         reason = str(error).strip().partition("\n")[0]
         raise UserError(f"Can't load the backbone {name}: {reason}") from error
