@@ -64,6 +64,12 @@ def test_packed_logits_and_gradients_equal_the_stock_models(backbones, architect
     assert max(errors) < 1e-4
 
 
+def test_equally_long_sequences_that_go_together_stay_apart(backbones):
+    lengths = (*[120] * 6, 9, 9, 9, 0, 0)  # The first six don't fit in one go.
+    _, *errors = compare(backbones["roberta"], "mean", Hardware.detect("fp32", gpu=False), lengths)
+    assert max(errors) < 1e-4
+
+
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_builtin_pooling_is_the_stock_pooler(backbones, architecture):
     _, *errors = compare(backbones[architecture], "builtin", Hardware.detect("fp32", gpu=False))

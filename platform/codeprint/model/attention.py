@@ -4,6 +4,8 @@
 """
 
 import math
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from codeprint.model.packing import Packed
 # On a CPU in bf16, plain products beat SDPA, forward and backward. Longer sequences go to SDPA all
 # the same, since it never holds their scores.
 PLAIN_MAX_LENGTH = 1024
+SCORES_AT_ONCE = 256**2  # For each head. More would spill from the cache.
 SAFE_RANGE = 2.0**100
 
 
@@ -26,15 +29,23 @@ def flash(q: Tensor, k: Tensor, v: Tensor, batch: Packed, reach: int | None) -> 
 
 
 def by_sequence(q: Tensor, k: Tensor, v: Tensor, batch: Packed, dropout: float) -> Tensor:
-    outputs = []
-    for parts in zip(*(part.split(batch.lengths) for part in (q, k, v)), strict=True):
-        qs, ks, vs = (part.transpose(0, 1) for part in parts)
-        if q.dtype == torch.bfloat16 and qs.shape[1] <= PLAIN_MAX_LENGTH:
+    runs, outputs = list(_equal_runs(batch.lengths)), []
+    pieces = (part.split([count * length for count, length in runs]) for part in (q, k, v))
+    for run, *parts in zip(runs, *pieces, strict=True):
+        qs, ks, vs = (part.unflatten(0, run).transpose(1, 2) for part in parts)
+        if q.dtype == torch.bfloat16 and run[1] <= PLAIN_MAX_LENGTH:
             out = _plain(qs, ks, vs, None, dropout)
         else:
-            out = scaled_dot_product_attention(qs[None], ks[None], vs[None], None, dropout)[0]
-        outputs.append(out.transpose(0, 1))
+            out = scaled_dot_product_attention(qs, ks, vs, None, dropout)
+        outputs.append(out.transpose(1, 2).flatten(0, 1))
     return torch.cat(outputs)
+
+
+def _equal_runs(lengths: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """(count, length) of neighbours that are short and equally long, and so can go together."""
+    for length, run in groupby(lengths):
+        count, most = len(list(run)), max(1, SCORES_AT_ONCE // length**2)
+        yield from ((min(most, count - done), length) for done in range(0, count, most))
 
 
 def banded(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, dropout: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Layers for scoring in bf16 on an x86 CPU, with their weights cast and laid out for oneDNN beforehand.
+"""Layers for scoring in bf16 on an x86 CPU, with weights cast and laid out for oneDNN in advance.
 
 These are the kernels that `torch.compile` picks for frozen weights, without its wait or compiler.
 """
