@@ -164,11 +164,13 @@ def _join() -> None:
 def _start_embedded(logs: Path) -> None:
     import ray
     from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader
 
     ray_constants.ENABLE_RAY_CLUSTER = False  # Read on import, which the caller may have done.
     scratch = Path(tempfile.mkdtemp(prefix="cp"))  # Short: Ray's sockets live in it.
     _session.callback(shutil.rmtree, scratch, ignore_errors=True)
     _session.enter_context(environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)} | import_path()))
+    AuthenticationTokenLoader.instance().reset_cache()  # It may hold an earlier Ray's token.
     # Ray's daemons ask cloud metadata addresses where they are, unless their home has this file.
     # Workers get the user's home back, with its model cache and credentials.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
