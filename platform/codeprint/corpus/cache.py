@@ -49,7 +49,9 @@ class TokenCache:
 
     def _write(self, name: str, values: pa.Array) -> None:
         with (self.folder / f"{name}.parquet").create() as stream:
-            parquet.write_table(pa.table({"values": values}), stream)
+            # The defaults give a file of the same size, and take seven times as long.
+            plain = {"use_dictionary": False, "write_statistics": False, "compression": "lz4"}
+            parquet.write_table(pa.table({"values": values}), stream, **plain)
 
     def _read(self, name: str) -> pa.ChunkedArray:
         with (self.folder / f"{name}.parquet").open() as stream:

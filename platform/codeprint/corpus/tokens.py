@@ -41,6 +41,11 @@ class CodeTokenizer:
         ids = np.fromiter(chain.from_iterable(row.ids for row in encoded), np.int32, offsets[-1])
         return pa.ListArray.from_arrays(offsets, ids)
 
+    def narrowest_type(self) -> pa.DataType:
+        """Of a column of its ids."""
+        fits = _build(self.definition).get_vocab_size() <= 1 << 16
+        return pa.list_(pa.uint16() if fits else pa.int32())
+
 
 @lru_cache(maxsize=8)
 def _build(definition: str) -> Tokenizer:

@@ -91,11 +91,13 @@ def _write_shards(
 
     def tokenise(block: pa.Table) -> pa.Table:
         places = ray.get(shared)[block["row"].to_numpy()]
-        tokens = tokenizer(block["code"].to_pylist())
+        # Blocks that grew would be split in two, and a shuffle's cost is the square of their count.
+        tokens = tokenizer(block["code"].to_pylist()).cast(tokenizer.narrowest_type())
         return pa.table({"shard": places // SHARD_ROWS, "position": places, "tokens": tokens})
 
     def write(shard: pa.Table) -> pa.Table:
-        cache.write_shard(shard["shard"][0].as_py(), shard.sort_by("position")["tokens"])
+        tokens = shard.sort_by("position")["tokens"].cast(pa.list_(pa.int32()))
+        cache.write_shard(shard["shard"][0].as_py(), tokens)
         return pa.table({"rows": [len(shard)]})
 
     tokens = code_stream(split, BLOCK_BYTES).map_batches(
