@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import kit
-from codeprint import tracking
+from codeprint import runtime, tracking
 from codeprint.config import Data
 from codeprint.corpus.sources import open_corpus
 from codeprint.errors import RunError
@@ -22,6 +22,9 @@ from codeprint.search.trials import read_trials
 from codeprint.stages.models import find_members
 from codeprint.stages.tune import tune
 from codeprint.storage import Location
+from codeprint.training.job import History
+
+SMOOTHING = {"loss.smoothing": {"uniform": [0, 0.1]}}
 
 # Put on the path of every Python process: notes, and blocks, any contact beyond this machine.
 GUARD = """
@@ -91,29 +94,53 @@ def test_pruned_and_failed_trials_are_recorded_and_free_everything(tmp_path, bac
     assert parent.data.metrics["recipe_f1"] == complete.metrics["macro_f1_stride_16"]
 
 
-def test_a_search_whose_trials_all_die_fails_and_can_be_tried_again(tmp_path, backbones):
-    case = set_up(tmp_path, backbones["bert"], {"loss.smoothing": {"uniform": [0, 0.1]}}, trials=2)
-    recipe = load_recipe(case.file, {"resources.parallel": 1, "train.epochs": 9})
+def kill_once_it_trains(trial):
+    """As the kernel kills Tune's process when memory runs out. Gives the ids of those killed."""
+    killed = []
 
-    def kill(number, title):
-        kit.wait_for(lambda: (case.folder / f"{number:03}/history.json").exists())
-        for child in kit.children_titled(title):
+    def kill():
+        kit.wait_for(lambda: (now := History.read(trial)).outcome == "running" and now.step)
+        for child in kit.children_titled("ray::ImplicitFunc"):
             child.kill()
+            killed.append(child.pid)
 
-    # The first as the kernel kills a worker that is out of memory. The second loses its driver.
-    for victim in ((0, "ray::RayTrainWorker"), (1, "ray::ImplicitFunc")):
-        threading.Thread(target=kill, args=victim, daemon=True).start()
-    with pytest.raises(RunError, match="Every trial of m failed"):
-        tune(recipe, case.corpus, str(case.out))
+    threading.Thread(target=kill, daemon=True).start()
+    return killed
+
+
+def test_a_search_whose_trials_all_fail_says_why_and_can_be_tried_again(tmp_path, backbones):
+    case = set_up(tmp_path, backbones["bert"], SMOOTHING, trials=2)
+
+    def search(**settings):
+        always = {"resources.parallel": 1, "train.epochs": 9}
+        tune(load_recipe(case.file, always | settings), case.corpus, str(case.out))
+
+    kill_once_it_trains(case.folder / "000")
+    spoiled = case.folder / "001/checkpoint.pt"
+    threading.Thread(
+        target=lambda: kit.wait_for(lambda: states(case.folder)) and spoiled.write_text("{}")
+    ).start()
+    with pytest.raises(RunError, match=r"Every trial of m failed.*memory"):
+        search()
+    assert "UnpicklingError" in History.read(spoiled.parent).reason
     assert_ray_is_idle()
     assert [run.info.status for run in kit.run_of(case.out / "search/m")] == ["FAILED"]
-    tune(
-        load_recipe(case.file, {"train.epochs": 9, "search.minutes": 1e-6, "search.trials": 9}),
-        case.corpus,
-        str(case.out),
-    )
+
+    runtime.stop()  # A process may start a second Ray, which has another token.
+    killed = kill_once_it_trains(case.folder / "000")
+    search(**{"search.minutes": 1e-6, "search.trials": 9, "resources.retries": 1})
+    assert killed
     assert states(case.folder)[0] == "complete"
     assert len(states(case.folder)) == 2  # The time was spent, so no new trial began.
+
+
+def test_a_trial_that_loses_its_driver_frees_its_workers(tmp_path, backbones):
+    case = set_up(tmp_path, backbones["bert"], SMOOTHING, trials=1)
+    settings = {"resources.parallel": 1, "resources.workers": 2, "train.epochs": 9}
+    kill_once_it_trains(case.folder / "000")
+    with pytest.raises(RunError, match="Every trial of m failed"):
+        tune(load_recipe(case.file, settings), case.corpus, str(case.out))
+    assert_ray_is_idle()
 
 
 def test_a_search_resumes_after_ctrl_c_and_a_kill_and_contacts_nobody(tmp_path, backbones):

@@ -28,6 +28,11 @@ class Layout:
     def threads(self) -> int:
         return max(1, int(self.cpus))
 
+    @property
+    def needs(self) -> dict[str, float]:
+        """One worker's, as Ray's resources."""
+        return {"CPU": self.cpus} | ({"GPU": 1} if self.gpu else {})
+
     def __str__(self) -> str:
         each = "1 GPU" if self.gpu else f"{self.cpus:g} CPU"
         return f"{self.parallel} at a time, each on {self.workers} × {each}"

@@ -1,4 +1,4 @@
-"""Runs one job as a Ray Train run. Members and trials both come through here."""
+"""Runs one job as a Ray Train run. Members and trials share it."""
 
 import re
 from collections.abc import Mapping
@@ -48,6 +48,13 @@ def take_seat(layout: Layout) -> bool:
     return _has_cuda(layout)
 
 
+def work(job: Job, *, gpu: bool) -> None:
+    from codeprint.stages.streams import step_stream
+    from codeprint.training.loop import fit
+
+    fit(job, step_stream, gpu=gpu)
+
+
 def _has_cuda(layout: Layout) -> bool:
     return layout.gpu and not in_fake_cluster()
 
@@ -64,14 +71,13 @@ def _attempt(job: Job, layout: Layout) -> str:
             callbacks = super()._create_default_callbacks()  # type: ignore[misc]
             return [c for c in callbacks if type(c).__name__ != "PlacementGroupCleanerCallback"]
 
-    needs = {"CPU": layout.cpus} | ({"GPU": 1} if layout.gpu else {})
     backend = TorchConfig(backend="nccl" if _has_cuda(layout) else "gloo")
     trainer = Trainer(
         _work,
         train_loop_config={"job": job, "layout": layout},
         torch_config=OneMachine() if on_one_machine() else backend,  # type: ignore[arg-type]
         scaling_config=ScalingConfig(
-            num_workers=layout.workers, use_gpu=layout.gpu, resources_per_worker=needs
+            num_workers=layout.workers, use_gpu=layout.gpu, resources_per_worker=layout.needs
         ),
         run_config=RunConfig(
             name=SCRATCH,
@@ -118,16 +124,12 @@ def _work(config: Mapping[str, Any]) -> None:
 
     from codeprint.cluster import take_hub_token
     from codeprint.stages.rendezvous import process_group
-    from codeprint.stages.streams import step_stream
-    from codeprint.training.checkpoint import remove_drafts
-    from codeprint.training.loop import fit
 
     job, layout, group = config["job"], config["layout"], get_current_placement_group()
     assert group is not None
     if get_context().get_world_rank() == 0:
         (job.folder / SCRATCH / GROUP).write_text(group.id.hex())
-        remove_drafts(job.folder)
     take_hub_token()
     gpu = take_seat(layout)
     with process_group(group.id.hex(), gpu=gpu) if on_one_machine() else nullcontext():
-        fit(job, step_stream, gpu=gpu)
+        work(job, gpu=gpu)

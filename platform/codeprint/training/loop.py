@@ -166,6 +166,7 @@ class Run:
     def _start(self) -> Location:
         """The run's own checkpoint or else, if a rival has already taken the shared steps, that."""
         own, shared = self.job.folder, self.job.folder.parent / WARM
+        checkpoint.remove_drafts(own)
         fresh = self.warm_steps and not (own / checkpoint.FILE).exists()
         return shared if fresh and (shared / checkpoint.FILE).exists() else own
 
