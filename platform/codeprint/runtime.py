@@ -164,7 +164,7 @@ def _join() -> None:
 def _start_embedded(logs: Path) -> None:
     import ray
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     ray_constants.ENABLE_RAY_CLUSTER = False  # Read on import, which the caller may have done.
     scratch = Path(tempfile.mkdtemp(prefix="cp"))  # Short: Ray's sockets live in it.

@@ -19,7 +19,8 @@ from codeprint.training.job import Job
 if TYPE_CHECKING:
     from codeprint.stages.trials import Trials
 
-DRIVER_BYTES = 16 << 20  # A trial must reserve something, and its CPUs belong to its workers.
+# A trial must reserve something, and its CPUs belong to its workers.
+DRIVER_NEEDS: dict[str, float] = {"memory": 16 << 20}
 
 
 class Source(Searcher):
@@ -61,7 +62,7 @@ class Errors(tune.Callback):
 def run_trials(trials: "Trials", layout: Layout) -> None:
     # Tune reuses its processes, where Ray Train starts new ones that must import torch again.
     own_worker = layout.workers == 1 and is_embedded()
-    trial, needs = (_work_alone, layout.needs) if own_worker else (_drive, {"memory": DRIVER_BYTES})
+    trial, needs = (_work_alone, layout.needs) if own_worker else (_drive, DRIVER_NEEDS)
     # Tune's processes stay on this node, so its own files need no shared storage.
     seat = tune.PlacementGroupFactory([needs], bundle_label_selector=[this_node()])
     session = ray.get_runtime_context().worker.node.get_session_dir_path()
