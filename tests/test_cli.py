@@ -44,3 +44,12 @@ def test_help_imports_nothing_heavy():
         "import sys, codeprint.cli; print({'torch', 'ray', 'mlflow', 'pyarrow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_program_that_starts_ray_keeps_its_own_logging():
+    script = (
+        "import logging; from codeprint import runtime; "
+        "logging.basicConfig(); runtime.start(); logging.error('still heard')"
+    )
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "still heard" in ran.stderr

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from codeprint.environment import AS_COMMAND
 from codeprint.errors import RunError, UserError
 
 if TYPE_CHECKING:
@@ -270,6 +271,7 @@ class Progress(logging.Handler):
 
 def main(command: str | None = None) -> None:
     """`command` is given by the scripts in `jobs/`."""
+    AS_COMMAND.set()
     logger = logging.getLogger("codeprint")
     logger.handlers, logger.propagate = [Progress()], False
     logger.setLevel(logging.INFO)

@@ -1,11 +1,13 @@
 """Some libraries take their settings only from the environment."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
+AS_COMMAND = threading.Event()  # Set when the process is ours, and not that of a caller.
 
 
 @contextmanager

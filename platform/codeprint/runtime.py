@@ -24,7 +24,7 @@ from typing import Any
 import psutil
 
 from codeprint.config import Resources
-from codeprint.environment import PACKAGE, environment, import_path
+from codeprint.environment import AS_COMMAND, PACKAGE, environment, import_path
 from codeprint.errors import UserError
 from codeprint.layout import Layout, Node, lay_out
 from codeprint.storage import Location, local_root, runs_root
@@ -81,7 +81,7 @@ def start() -> None:
     for library in ("ray.data", "ray.tune"):  # Each sets up its loggers, which `_log_to` undoes.
         import_module(library)
     _log_to(logs / "driver.log")
-    if sys.stderr is sys.__stderr__:  # Not in a notebook.
+    if AS_COMMAND.is_set():  # A caller's own logging would vanish too.
         _session.enter_context(_native_errors_to(logs / "driver.log"))
     atexit.register(stop)
     if is_embedded():
