@@ -132,9 +132,10 @@ def test_other_settings_or_data_are_refused_with_what_differs(done, tmp_path):
         pipeline(done.recipe, done.corpus, str(tmp_path))
 
 
-def test_actors_give_every_row_in_order_as_the_python_api_does(done, tmp_path):
+@pytest.mark.parametrize("words", [30_000, 750_000], ids=["in this process", "on actors"])
+def test_blocks_give_every_row_in_order_as_the_python_api_does(done, tmp_path, words):
     rows = [{"code": row["code"]} for row in kit.rows(2500, 3)]
-    rows[7]["code"], rows[8]["code"] = "", " beta x" * 750_000
+    rows[7]["code"], rows[8]["code"] = "", " beta x" * words
     split = open_input(kit.write(tmp_path / "in.csv", rows), Data(), labelled=False)
     model = find_model(shutil.copytree(done.out / "model", tmp_path / "moved"))
     table = parquet.read_table(predict(model, split, str(tmp_path / "out.parquet")).path)

@@ -27,6 +27,7 @@ from codeprint.tracking import Run
 
 log = logging.getLogger(__name__)
 CPU_BLOCK_BYTES, GPU_BLOCK_BYTES = 128 << 10, 4 << 20
+IN_PROCESS_BYTES = 2 << 20
 IN_FLIGHT_BYTES = 256 << 20
 
 
@@ -144,10 +145,14 @@ def _in_order(model: SavedModel, split: Split, resources: Resources) -> Iterator
 
 def _scored(model: SavedModel, split: Split, resources: Resources) -> Iterator[pa.Table]:
     layout = layout_for(split, resources if model.encoders else replace(resources, gpus=0))
-    if split.lengths.sum() < CPU_BLOCK_BYTES and runtime.is_embedded():
-        # One block is scored sooner than Ray starts.
-        block = {"row": np.arange(len(split)), "code": split.rows.column(split.code_column)}
-        yield Scorer(model, resources, layout)(pa.table(block))
+    if split.lengths.sum() < IN_PROCESS_BYTES and runtime.is_embedded():
+        # Actors would not make up for the time that they take to start.
+        scorer = Scorer(model, resources, replace(layout, cpus=layout.cpus * layout.parallel))
+        code = split.rows.column(split.code_column)
+        blocks = split.lengths.cumsum() // CPU_BLOCK_BYTES
+        for block in np.unique(blocks):
+            rows = np.flatnonzero(blocks == block)
+            yield scorer(pa.table({"row": rows, "code": code.take(rows)}))
         return
     runtime.start()
     for member in model.members.values():
