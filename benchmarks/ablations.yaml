@@ -1,4 +1,4 @@
-# ICI's method on a one-layer encoder with short windows, and three members that each change one
+# ICI's method on a one-layer encoder with short windows, and members that each change one
 # thing. docs/papers.md has the command and the results.
 encoder: {backbone: ibm-granite/granite-embedding-small-english-r2, layers: 1}
 windows: {size: 128, stride: 64, validation: first}
@@ -12,3 +12,7 @@ members:
     loss: {weight_exponent: 0}
   no-comments:
     encoder: {strip_comments: true}
+  focal:
+    loss: {focal: 2}
+  contrastive:
+    loss: {contrastive: 0.2}
