@@ -15,20 +15,19 @@ from workloads import corpus_folder
 
 BARE_LOOP = """
 import sys
-from codeprint import runtime
+from types import SimpleNamespace
 from codeprint.corpus.sources import open_corpus
-from codeprint.recipe import load_recipe, parse_overrides
-from codeprint.stages.prepare import tokenised
+from codeprint.execution.jobs import create_job
+from codeprint.recipes.overrides import parse_overrides
+from codeprint.recipes.recipe import load_recipe
 from codeprint.storage import Location
-from codeprint.training.job import Job
-from codeprint.training.loop import fit
 
 data, out, *overrides = sys.argv[1:]
 recipe = load_recipe("small", parse_overrides(overrides))
 member = recipe.members["encoder"]
-prepared = tokenised(member, open_corpus(data, recipe.data))
-job = Job("bare", "", Location.of(out), member, prepared, recipe.resources)
-fit(job, lambda plan, at: (s for part in plan.stretches(at) for s in plan.steps_in(plan.cut(part))))
+corpus = open_corpus(data, recipe.data)
+job = create_job("bare", "", Location.of(out), member, corpus, recipe.resources)
+member.fit([job], SimpleNamespace(steps=lambda plan, first: plan.steps(first)), gpu=True)
 """
 PLAIN_SCRIPT = """
 import sys, torch, transformers

@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from codeprint.config import Windows
-from codeprint.corpus.tokens import Frame
-from codeprint.corpus.windows import Tokens, sliding_starts
-from codeprint.model.hardware import Hardware
+from codeprint.corpus.tokens.tokenizer import SpecialTokens
+from codeprint.corpus.tokens.windows import Tokens, sliding_starts
+from codeprint.nn.hardware import Hardware
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,10 @@ def best_attention(hardware: Hardware) -> str:
 
 
 class Peer:
-    def __init__(self, model: Any, frame: Frame, hardware: Hardware, setup: Setup) -> None:
-        self.model, self.frame = model.to(hardware.device), frame
+    def __init__(
+        self, model: Any, special_tokens: SpecialTokens, hardware: Hardware, setup: Setup
+    ) -> None:
+        self.model, self.special_tokens = model.to(hardware.device), special_tokens
         self.hardware, self.setup = hardware, setup
         model.set_attn_implementation(setup.attention)
         self.scorer = copy.deepcopy(model).to(hardware.dtype) if setup.grouped else model
@@ -101,12 +103,16 @@ class Peer:
         return self
 
     def framed(self, window: Tokens | list[int]) -> list[int]:
-        return [*self.frame.prefix, *np.asarray(window).tolist(), *self.frame.suffix]
+        return [
+            *self.special_tokens.prefix,
+            *np.asarray(window).tolist(),
+            *self.special_tokens.suffix,
+        ]
 
     @torch.no_grad()
     def score(self, rows: Sequence[Any], windows: Windows) -> np.ndarray:
         """The mean logits of each row's sliding windows."""
-        body, at_once = windows.size - self.frame.size, self.setup.at_once or 64
+        body, at_once = windows.size - self.special_tokens.size, self.setup.at_once or 64
         cut = [
             (number, self.framed(row[start : start + body]))
             for number, row in enumerate(rows)

@@ -10,19 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from codeprint.config import Resources
-from codeprint.corpus.cache import TokenCache
+from codeprint.arrays import as_column
 from codeprint.corpus.labels import Labels
 from codeprint.corpus.sampling import SHARD_ROWS
-from codeprint.corpus.tokens import as_column
-from codeprint.inference.scoring import score
+from codeprint.corpus.tokens.cache import TokenCache
 from codeprint.metrics import confusion, macro_f1
-from codeprint.model.backbones import inspect_backbone
+from codeprint.nn.scoring import score
 from codeprint.storage import Location
-from codeprint.training.job import Job, Prepared
-from codeprint.training.loop import Run
-from contest import HUMAN_SHARE, OURS, THEIRS, Tokenised, mostly_human, ratio_of_times, train_peer
+from codeprint.training.job import Job, TokenisedCorpus
+from codeprint.training.loop import Trainer
 from peer import Peer
+from races import HUMAN_SHARE, OURS, THEIRS, Tokenised, mostly_human, ratio_of_times, train_peer
 from throughput import now
 from workloads import read_split
 
@@ -59,7 +57,7 @@ def theirs(train: Tokenised, curve: Curve, seed: int) -> None:
 
 
 def ours(train: Tokenised, curve: Curve, seed: int) -> None:
-    backbone, names = inspect_backbone(OURS), tuple(map(str, np.unique(train.classes)))
+    names = tuple(map(str, np.unique(train.classes)))
     with tempfile.TemporaryDirectory() as scratch:
         cache = TokenCache(Location.of(scratch))
         for start in range(0, len(train.rows), SHARD_ROWS):
@@ -68,12 +66,10 @@ def ours(train: Tokenised, curve: Curve, seed: int) -> None:
             )
         cache.complete(train.classes)
         labels, settings = Labels(names, names), replace(OURS, train=replace(OURS.train, seed=seed))
-        data = Prepared(
-            backbone.source, labels, backbone.tokenizer, backbone.frame, cache, cache, {}
-        )
-        run = Run(Job("", "", cache.folder / "run", settings, data, Resources()), gpu=True)
+        data = TokenisedCorpus(OURS.tokenisation(), labels, cache, cache, "")
+        run = Trainer(Job("", "", cache.folder / "run", settings, data, cache.folder), gpu=True)
         plan, rows = run.plan, curve.validation.rows
-        steps = (step for part in plan.stretches(0) for step in plan.steps_in(plan.cut(part)))
+        steps = plan.steps(0)
         for done in range(plan.total_steps + 1):
             if done:
                 run.learner.step(next(steps))

@@ -19,13 +19,13 @@ import pyarrow as pa
 import transformers
 from pyarrow import parquet
 
-from codeprint import runtime
-from codeprint.corpus.plan import Plan
 from codeprint.corpus.sources import open_corpus
-from codeprint.recipe import load_recipe
-from codeprint.stages.prepare import tokenised
-from codeprint.stages.streams import step_stream
-from contest import THEIRS
+from codeprint.execution import runtime
+from codeprint.execution.streams import RayStreams
+from codeprint.execution.tokenising import tokenised
+from codeprint.recipes.recipe import load_recipe
+from codeprint.training.plan import Plan
+from races import THEIRS
 from workloads import LONG_TAIL, read_code
 
 FAMILIES = np.linspace(0.39, 1.93, 10) / 100
@@ -69,13 +69,14 @@ def feed_speed(recipe_file: Path, corpus: Path) -> float:
     """Tokens a second through one epoch of 512-token windows, with Ray already started."""
     recipe = load_recipe(str(recipe_file))
     [member] = recipe.members.values()
-    plan = Plan(tokenised(member, open_corpus(str(corpus), recipe.data)).train, member, 510)
+    tokens = tokenised(open_corpus(str(corpus), recipe.data), member.tokenisation())
+    plan = Plan(tokens.train, member, 510)
     runtime.start()
     began = time.perf_counter()
-    tokens = sum(sum(map(len, step.windows)) for step in step_stream(plan, 0))
+    total = sum(sum(map(len, step.windows)) for step in RayStreams().steps(plan, 0))
     seconds = time.perf_counter() - began
     runtime.stop()
-    return tokens / seconds
+    return total / seconds
 
 
 def main() -> None:

@@ -15,12 +15,12 @@ from typing import Any
 import torch
 from pyarrow import parquet
 
-from codeprint import runtime
 from codeprint.config import Loss
-from codeprint.environment import environment
+from codeprint.environment import PACKAGE, environment
+from codeprint.execution import runtime
 from codeprint.metrics import confusion, macro_f1
-from contest import OURS, THEIRS, Tokenised, mostly_human, ratio_of_times, train_peer
 from peer import Peer
+from races import OURS, THEIRS, Tokenised, mostly_human, ratio_of_times, train_peer
 from workloads import read_split
 
 TRIALS, STRIDES = 6, [32, 64]
@@ -103,7 +103,7 @@ def measure(options: Namespace) -> dict[str, float]:
             table = mostly_human(read_split(options.data, name))
             parquet.write_table(table, scratch / f"{name}.parquet")
             splits.append(Tokenised.of(table))
-        paths = os.pathsep.join([str(Path(__file__).parent), str(runtime.PACKAGE.parent)])
+        paths = os.pathsep.join([str(Path(__file__).parent), str(PACKAGE.parent)])
         with environment({"PYTHONPATH": paths, "CODEPRINT_RUNS": str(scratch / "runs")}):
             sides = theirs(*splits, scratch / "peer"), ours(scratch)
     print(f"Validation macro F1 by time, in searches of {TRIALS} trials")

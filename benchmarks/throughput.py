@@ -13,17 +13,18 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from codeprint.config import Loss, Train, Windows
-from codeprint.corpus.plan import Step
-from codeprint.corpus.tokens import CodeTokenizer, as_rows
-from codeprint.corpus.windows import Tokens, sliding_starts, window_at
-from codeprint.inference.scoring import score_texts
-from codeprint.model.classifier import Classifier
-from codeprint.model.hardware import Hardware
+from codeprint.arrays import as_rows
+from codeprint.config import Loss, Resources, Train, Windows
+from codeprint.corpus.tokens.tokenizer import CodeTokenizer
+from codeprint.corpus.tokens.windows import Tokens, sliding_starts, window_at
+from codeprint.nn.classifier import Classifier
+from codeprint.nn.hardware import Hardware
+from codeprint.nn.scoring import score_texts
 from codeprint.training.learner import Learner
 from codeprint.training.objective import Objective
+from codeprint.training.plan import Step
 from peer import Peer, Setup, best_attention
-from workloads import CLASSES, FRAME, SIZES, Rows, model_config, read_code, train_tokenizer
+from workloads import CLASSES, SIZES, SPECIAL_TOKENS, Rows, model_config, read_code, train_tokenizer
 
 PROFILES = ("corpus", "long tail")
 CPU_COMPILES = {"train": [True], "infer": [False, True]}  # As the winners of --every-peer do.
@@ -41,7 +42,10 @@ class Ours:
     def __init__(self, config: Any, hardware: Hardware, batch: int) -> None:
         pooling = getattr(config, "classifier_pooling", "first")
         encoder = transformers.AutoModel.from_config(config)
-        self.model, self.batch = Classifier(encoder, FRAME, pooling, CLASSES, hardware), batch
+        self.model, self.batch = (
+            Classifier(encoder, SPECIAL_TOKENS, pooling, CLASSES, hardware),
+            batch,
+        )
         counts = np.ones(CLASSES, np.int64)
         self.learner = Learner(Objective(self.model, Loss(), counts, counts), Train(), 10_000)
 
@@ -61,7 +65,7 @@ class Ours:
 class Theirs(transformers.TrainerCallback):
     def __init__(self, config: Any, hardware: Hardware, batch: int, setup: Setup) -> None:
         model = transformers.AutoModelForSequenceClassification.from_config(config)
-        self.peer, self.batch = Peer(model, FRAME, hardware, setup), batch
+        self.peer, self.batch = Peer(model, SPECIAL_TOKENS, hardware, setup), batch
 
     def train(self, windows: list[Tokens], classes: np.ndarray) -> float:
         rows = [
@@ -117,8 +121,8 @@ def matmul_peak(hardware: Hardware) -> float:
 
 def operations(model: Classifier, windows: Sequence[Tokens]) -> float:
     """Of the products in our forward pass. Work that we skip is not counted."""
-    lengths = np.array([len(window) + FRAME.size for window in windows], np.float64)
-    width, layers, total = model.head.in_features, model.stack.layers, 0.0
+    lengths = np.array([len(window) + SPECIAL_TOKENS.size for window in windows], np.float64)
+    width, layers, total = model.head.in_features, model.packed.layers, 0.0
     for layer in layers:
         if layer is layers[-1] and model.pooling != "mean":
             total += 4 * width**2 * lengths.sum()  # Keys and values alone.
@@ -132,11 +136,11 @@ def operations(model: Classifier, windows: Sequence[Tokens]) -> float:
 def measure(options: Namespace) -> dict[str, float]:
     """Prints every side's speed. Returns the worst of each ratio, and of our share of the peak."""
     torch._dynamo.config.recompile_limit = 64  # The peers' layers share one function.
-    hardware = Hardware.detect("mixed", compile=options.compile)
+    hardware = Hardware.detect("mixed", Resources(compile=options.compile))
     texts = read_code(options.data)
     tokenizer, peak = train_tokenizer(texts), matmul_peak(hardware)
     rows, windows = Rows(texts, tokenizer), Windows(options.window, options.window // 2)
-    body, rng = windows.size - FRAME.size, np.random.default_rng(0)
+    body, rng = windows.size - SPECIAL_TOKENS.size, np.random.default_rng(0)
     where = (
         torch.cuda.get_device_name() if hardware.is_gpu else f"{torch.get_num_threads()} threads"
     )
@@ -149,7 +153,7 @@ def measure(options: Namespace) -> dict[str, float]:
         if task == "train":
             cut = [window_at(row, body, rng.random()) for row in tokens]
             work, arguments = (
-                sum(map(len, cut)) + count * FRAME.size,
+                sum(map(len, cut)) + count * SPECIAL_TOKENS.size,
                 (cut, rng.integers(0, CLASSES, count)),
             )
         else:

@@ -11,10 +11,10 @@ import transformers
 from pyarrow import parquet
 from tokenizers import ByteLevelBPETokenizer
 
-from codeprint.corpus.demo import demo_rows
-from codeprint.corpus.tokens import CodeTokenizer, Frame
+from codeprint.corpus.readers.demo import demo_rows
+from codeprint.corpus.tokens.tokenizer import CodeTokenizer, SpecialTokens
 
-CLASSES, FRAME, PAD = 11, Frame((0,), (2,)), 1
+CLASSES, SPECIAL_TOKENS, PAD = 11, SpecialTokens((0,), (2,)), 1
 ROBERTA = {"vocab_size": 50_265, "max_position_embeddings": 514}
 ROBERTA |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 MODERNBERT = {"classifier_pooling": "mean"}

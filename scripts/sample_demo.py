@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from codeprint.corpus.demo import MACHINE_ROWS, Function, functions_in, library_functions
+from codeprint.corpus.readers.demo import MACHINE_ROWS, Function, functions_in, library_functions
 
 AUTHORS = {
     "smollm2-135m": ("HuggingFaceTB/SmolLM2-135M", 360),

@@ -22,7 +22,8 @@ import psutil
 import yaml
 
 import kit
-from codeprint import runtime, tracking
+from codeprint import tracking
+from codeprint.execution import runtime
 from codeprint.storage import Location
 
 REPOSITORY = Path(__file__).parents[1]
@@ -122,14 +123,14 @@ class Cluster:
         self.bucket, self.root = bucket, Path(tempfile.mkdtemp(prefix="cp"))  # Short, for sockets.
         self.mlflow_port, self.count = kit.free_port(), 0
         self.tracking_uri = f"http://127.0.0.1:{self.mlflow_port}"
-        (self.root / "ray_bootstrap_config.yaml").write_text("{}")  # See runtime.py.
+        (self.root / "ray_bootstrap_config.yaml").write_text("{}")  # See ray_internals.py.
         # The head starts in a synced repository, which is not installed.
         for name in ("platform", "jobs", "search_spaces"):
             shutil.copytree(REPOSITORY / name, self.root / "codeprint" / name)
         shutil.copy(REPOSITORY / ".rayignore", self.root / "codeprint")
         foreign = ("RAY_", "HF_", "XDG_", "PYTHONPATH")
         own = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
-        self.env = own | runtime.EMBEDDED | tracking.QUIET | IMPATIENT
+        self.env = own | runtime.PRIVATE | tracking.QUIET | IMPATIENT
         self.env |= {
             "HOME": str(self.root),
             "TMPDIR": str(self.root),
@@ -221,6 +222,13 @@ class Cluster:
     def workers(self):
         """The raylets of the nodes other than the head."""
         return [p for p in self.processes("raylet/raylet") if "--head" not in p.cmdline()]
+
+    def remove_idle_workers(self):
+        """Shorten the autoscaler's patience until it has removed every worker."""
+        text = self.config.read_text()
+        self.config.write_text(text.replace("timeout_minutes: 10", "timeout_minutes: 0.01"))
+        kit.wait_for(lambda: not self.workers(), 90)
+        self.config.write_text(text)
 
     def node_of(self, process):
         return next(parent for parent in process.parents() if parent.name() == "raylet")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from cluster_kit import AWS, s3_server
-from codeprint import runtime
+from codeprint.execution import runtime
 from kit import ARCHITECTURES, save_backbone
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

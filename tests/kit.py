@@ -9,24 +9,27 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pyarrow as pa
 import torch
 import transformers
+from hypothesis import strategies as st
 from pyarrow import parquet
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 from codeprint import tracking
-from codeprint.config import Encoder, Member, Resources, Train, Windows
-from codeprint.corpus.cache import TokenCache
+from codeprint.config import Encoder, Resources, Train, Windows
 from codeprint.corpus.labels import Labels
+from codeprint.corpus.row_hashes import write_row_hashes
 from codeprint.corpus.sampling import SHARD_ROWS
-from codeprint.model.backbones import inspect_backbone
-from codeprint.recipe import override_member
+from codeprint.corpus.tokens.cache import TokenCache
+from codeprint.members.transformer import Transformer
+from codeprint.recipes.overrides import override
 from codeprint.storage import Location
-from codeprint.training.job import Job, Prepared
+from codeprint.training.job import Job, TokenisedCorpus
+from codeprint.training.plan import Plan
 
 FILLER = ["x", "y", "total", "return", "if", "for", "in", "range", "=", "+", "(", ")"]
 MARKS = ["alpha", "beta", "gamma"]
@@ -43,6 +46,9 @@ ARCHITECTURES = {
         vocab_size=320, d_model=32, d_kv=16, d_ff=64, num_layers=2, num_heads=2, pad_token_id=1
     ),
 }
+
+PIECES = [*"\n\n\t #;{}:\"'\\x1é", "//", "/*", "*/", '"""', "# Add it", "\x01", "\r", "\ud83d"]
+ODD_CODE = st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
 
 
 def byte_tokenizer(specials=("<s>", "<pad>", "</s>", "<unk>", "<mask>")):
@@ -111,32 +117,46 @@ def write(file, records):
 
 def member(backbone, **overrides):
     """`loss__smoothing=0` sets loss.smoothing."""
-    base = Member(
+    base = Transformer(
         Encoder(backbone, dropout=0, attention_dropout=0),
         Windows(size=34, stride=16),
         train=Train(batch=16, epochs=2, lr=3e-3, precision="fp32"),
     )
-    return override_member(base, {k.replace("__", "."): v for k, v in overrides.items()})
+    return override(base, {k.replace("__", "."): v for k, v in overrides.items()})
 
 
 def bare_job(folder, settings, train, validation, **resources):
-    backbone, root, caches = inspect_backbone(settings), Location.of(folder), []
+    tokenisation, root, caches = settings.tokenisation(), Location.of(folder), []
     for name, records in (("train", train), ("validation", validation)):
         cache = TokenCache(root / name)
-        tokens = backbone.tokenizer([record["code"] for record in records])
+        tokens = tokenisation.tokenizer([record["code"] for record in records])
         for start in range(0, len(records), SHARD_ROWS):
             cache.write_shard(start // SHARD_ROWS, tokens[start : start + SHARD_ROWS])
         cache.complete([record["label"] for record in records])
         caches.append(cache)
     values = tuple(sorted({str(record["label"]) for record in train}))
     labels = Labels(values, values)
-    data = Prepared(backbone.source, labels, backbone.tokenizer, backbone.frame, *caches, {})
-    return Job("tiny", "key", root / "out", settings, data, replace(Resources(), **resources))
+    data = TokenisedCorpus(tokenisation, labels, *caches, "fingerprint")
+    write_row_hashes(root / "rows", [record["code"] for record in train])
+    return Job("tiny", "key", root / "out", settings, data, root / "rows", Resources(**resources))
 
 
-def bare_feed(plan, first_step):
-    for stretch in plan.stretches(first_step):
-        yield from plan.steps_in(plan.cut(stretch))
+def plan_of(job):
+    return Plan(job.data.train, job.member, job.data.tokenisation.tokens_in_window)
+
+
+bare_feed = Plan.steps
+
+
+def fit(job, feed=bare_feed):
+    job.member.fit([job], SimpleNamespace(steps=feed), gpu=True)
+
+
+def plant(root, files):
+    for path, content in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return root
 
 
 def command(*arguments):

@@ -1,17 +1,22 @@
-"""Every setting of a recipe, as frozen dataclasses. `docs/recipes.md` explains them.
+"""The sections of a recipe, as frozen dataclasses. `docs/recipes.md` explains them.
 
-A field's metadata holds its bounds, which pydantic checks in `recipe.py`.
+A field's metadata holds its bounds, which pydantic checks in `overrides.py`.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal, TypeVar
 
-LIGHT = ("ngrams", "style", "habits")
+T = TypeVar("T")
 
 
 def within(default: Any, **bounds: float) -> Any:
     return field(default=default, metadata=bounds)
+
+
+def added_setting(default: Any, **bounds: float) -> Any:
+    """A setting that format 1 lacked. Its default must give the behaviour from before it."""
+    return field(default=default, metadata={"added": True, **bounds})
 
 
 @dataclass(frozen=True)
@@ -65,19 +70,14 @@ class Train:
 
 
 @dataclass(frozen=True)
-class Member:
-    """All that decides what one member learns and how it scores."""
+class TransformerSettings:
+    """All that decides what a transformer learns and how it scores."""
 
     encoder: Encoder
     windows: Windows = Windows()
     loss: Loss = Loss()
     sampling: Sampling = Sampling()
     train: Train = Train()
-
-    @classmethod
-    def from_saved(cls, saved: Mapping[str, Any]) -> "Member":
-        sections: dict[str, Any] = {section.name: section.type for section in fields(cls)}
-        return cls(**{name: sections[name](**values) for name, values in saved.items()})
 
 
 @dataclass(frozen=True)
@@ -131,20 +131,31 @@ class Resources:
     retries: int = within(2, ge=0)
 
 
-@dataclass(frozen=True)
-class Recipe:
-    name: str
-    members: dict[str, Member] = field(default_factory=dict)  # The encoders.
-    light: tuple[str, ...] = ()
-    data: Data = Data()
-    search: Search = Search()
-    ensemble: Ensemble = Ensemble()
-    report: Report = Report()
-    resources: Resources = Resources()
+def identity_of(settings: Any) -> dict[str, Any]:
+    """Like `asdict`, but without added settings that are at their default.
 
-    @property
-    def everyone(self) -> list[str]:
-        return [*self.members, *self.light]
+    Folders are named and resumed by this, so a new setting doesn't orphan the runs from before it.
+    """
+    identity = {}
+    for setting in fields(settings):
+        value = getattr(settings, setting.name)
+        if is_dataclass(value):
+            identity[setting.name] = identity_of(value)
+        elif not (setting.metadata.get("added") and value == setting.default):
+            identity[setting.name] = value
+    return identity
+
+
+def from_dict(dataclass_type: type[T], saved: Mapping[str, Any]) -> T:
+    """The inverse of `asdict` after a trip through JSON. It validates nothing."""
+    types = {one.name: one.type for one in fields(dataclass_type)}  # type: ignore[arg-type]
+    values: dict[str, Any] = {}
+    for name, value in saved.items():
+        if isinstance(section := types[name], type) and is_dataclass(section):
+            values[name] = from_dict(section, value)
+        else:
+            values[name] = tuple(value) if isinstance(value, list) else value
+    return dataclass_type(**values)
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

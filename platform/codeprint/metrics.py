@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codeprint.corpus.sampling import Ints
+from codeprint.arrays import Floats, Ints
 
-Floats = NDArray[np.float64]
 RESAMPLES = 2000
 
 
@@ -34,7 +33,7 @@ def macro_f1(matrix: Floats) -> Any:
     return scores["f1"].sum(-1) / occurs.sum(-1)
 
 
-def score_of(truth: Ints, called: Ints) -> float:
+def macro_f1_of(truth: Ints, called: Ints) -> float:
     """Macro F1, straight from the classes."""
     return float(macro_f1(confusion(truth, called, max(truth.max(), called.max()) + 1)))
 
@@ -65,3 +64,8 @@ def summarise(matrix: Floats, names: Sequence[str]) -> dict[str, Any]:
             for i in np.flatnonzero(occurs).tolist()
         },
     }
+
+
+def headline(summary: dict[str, Any], prefix: str = "") -> dict[str, float]:
+    """The single numbers in a summary, as MLflow takes them."""
+    return {prefix + key: value for key, value in summary.items() if isinstance(value, float)}

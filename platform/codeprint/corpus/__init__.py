@@ -1,1 +1,1 @@
-"""From files to labelled rows, tokens, windows and the order of training."""
+"""From files to labelled rows, their splits and their tokens."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from codeprint.corpus.sampling import Ints
+from codeprint.arrays import Ints
 
 TRAIN, VALIDATION, TEST = range(3)
 

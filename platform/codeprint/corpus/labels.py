@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from codeprint.corpus.sampling import Ints
+from codeprint.arrays import Ints
 from codeprint.errors import UserError
 
 INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")

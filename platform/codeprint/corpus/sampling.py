@@ -1,7 +1,7 @@
 """Which rows each step trains on. An epoch is a pure function of the seed, its number and labels.
 
 Rows are positions in the token cache, which is already shuffled. An epoch reshuffles the shards,
-and then the rows within each span of shards, so a stretch of steps reads only a few files.
+and then the rows within each span of shards, so a chunk of steps reads only a few files.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from codeprint.arrays import Ints
 from codeprint.config import Sampling
 
-Ints = NDArray[np.int64]
 SHARD_ROWS = 2048
 SPAN_SHARDS = 8
 
@@ -59,8 +59,8 @@ def _interleaved(order: Ints, side: NDArray[np.bool_]) -> Ints:
     return order[np.argsort(places, kind="stable")]
 
 
-def check_rows(labels: Ints, limit: int) -> tuple[Ints, NDArray[np.float64]]:
-    """About `limit` validation rows for early checks, and the weight that each stands for.
+def balanced_sample(labels: Ints, limit: int) -> tuple[Ints, NDArray[np.float64]]:
+    """At most `limit` rows, as evenly from the classes as can be, and the weight of each.
 
     Rare classes are kept whole, since macro F1 depends on them most. The weights restore the true
     class shares, without which precision would be flattered.

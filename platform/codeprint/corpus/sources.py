@@ -1,49 +1,27 @@
 """Turns a `--data` argument into a corpus: its splits and its classes."""
 
 import hashlib
-import json
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
+from codeprint.arrays import Ints
 from codeprint.config import Data
-from codeprint.corpus import cuts, demo, hub
-from codeprint.corpus.contradictions import check_labels
-from codeprint.corpus.duplicates import find_duplicates
-from codeprint.corpus.folders import parts_in, places_of_corpus, repository_at, split_places
-from codeprint.corpus.groups import hold_out_groups
-from codeprint.corpus.labels import MISSING, Labels, distinct
-from codeprint.corpus.sampling import Ints
-from codeprint.corpus.splits import Part, Rows, Split, open_split
-from codeprint.corpus.tables import Table, find_column
+from codeprint.corpus import cuts
+from codeprint.corpus.audit.contradictions import check_labels
+from codeprint.corpus.audit.duplicates import find_duplicates
+from codeprint.corpus.holdout import hold_out_groups
+from codeprint.corpus.labels import Labels
+from codeprint.corpus.raw import RawCorpus, locate, open_raw
+from codeprint.corpus.readers.folders import parts_in, repository_at, split_places
+from codeprint.corpus.splits import Split, open_split
 from codeprint.errors import UserError
-from codeprint.storage import Location, runs_root
-
-Source = str | Path | Location
-LABEL_MAP = "id_to_label.json"
-
-
-@dataclass(frozen=True)
-class Given:
-    """The rows as they came, before any are held out."""
-
-    name: str
-    splits: dict[str, Split]  # Some of train, validation, test and submission, or else "all".
-    label_map: dict[str, str]
-    map_file: Location  # Where a label map is, or would be, read from.
-
-    @property
-    def label_values(self) -> list[str]:
-        labels = [split.labels for split in self.splits.values() if split.labels is not None]
-        return distinct(pa.chunked_array(labels, pa.string()))
+from codeprint.storage import Address
 
 
 @dataclass(frozen=True)
 class Corpus:
-    given: Given
+    raw: RawCorpus
     labels: Labels
     train: Split
     validation: Split
@@ -53,27 +31,36 @@ class Corpus:
 
     @property
     def name(self) -> str:
-        return self.given.name
+        return self.raw.name
 
     @property
     def fingerprint(self) -> str:
-        """Of all that training can see."""
+        """A hash of all that training can see."""
         parts = [self.train.digest, self.validation.digest, *self.labels.names]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+
+    def describe(self) -> dict[str, object]:
+        """What an MLflow run records about its data."""
+        return {
+            "fingerprint": self.fingerprint,
+            "classes": len(self.labels),
+            "train_rows": len(self.train),
+            "validation_rows": len(self.validation),
+        }
 
     def classes(self, split: Split) -> Ints:
         return self.labels.classes_of(split.known_labels(), str(split.rows))
 
 
-def open_corpus(source: Source, data: Data = Data()) -> Corpus:
+def open_corpus(source: Address, data: Data = Data()) -> Corpus:
     if data.held_out and not data.group_column:
         raise UserError("data.held_out names values of a column. Name it with data.group_column.")
-    given = open_given(source, data)
-    if errors := check_labels(given)[0]:  # Here, so that no stage can learn from them.
+    raw = open_raw(source, data)
+    if errors := check_labels(raw)[0]:  # Here, so that no stage can learn from them.
         raise UserError(" ".join(errors))
-    first, test = next(iter(given.splits.values())), given.splits.get("test")
-    labels = Labels.seen_in(first.known_labels(), given.label_map)
-    if validation := given.splits.get("validation"):
+    first, test = next(iter(raw.splits.values())), raw.splits.get("test")
+    labels = Labels.seen_in(first.known_labels(), raw.label_map)
+    if validation := raw.splits.get("validation"):
         labels.classes_of(validation.known_labels(), str(validation.rows))
         train, pool = first, first.followed_by(validation)
         validates = np.arange(len(pool)) >= len(train)
@@ -93,28 +80,10 @@ def open_corpus(source: Source, data: Data = Data()) -> Corpus:
             f"{first.rows} has too few rows in each class to hold any out. "
             "Rows that are near duplicates count as one."
         )
-    return Corpus(given, labels, train, validation, test, given.splits.get("submission"), held_out)
+    return Corpus(raw, labels, train, validation, test, raw.splits.get("submission"), held_out)
 
 
-def open_given(source: Source, data: Data = Data()) -> Given:
-    place = locate(source)
-    places = places_of_corpus(place)
-    parts = {name: parts_in(found, data.code_column, data) for name, found in places.items()}
-    if "test" in parts and not _has_labels(parts["test"], data):
-        parts["submission"] = parts.pop("test")
-    if "sample" in parts:
-        parts.setdefault("test", parts["sample"])
-    splits: dict[str, Split] = {
-        name: open_split(parts[name], data, labelled=name != "submission")
-        for name in ("all", "train", "validation", "test", "submission")
-        if name in parts
-    }
-    file = (place if place.is_folder() else place.parent) / LABEL_MAP
-    label_map = _label_map(file, next(iter(splits.values())).rows.parts[0], data)
-    return Given(hub.name_of(str(source)) or place.name.partition(".")[0], splits, label_map, file)
-
-
-def open_input(source: Source, data: Data = Data(), *, labelled: bool) -> Split:
+def open_input(source: Address, data: Data = Data(), *, labelled: bool) -> Split:
     """The rows to predict or to score against: a file, shards, source files, or else a corpus's
     test split."""
     place = locate(source)
@@ -134,43 +103,6 @@ def open_input(source: Source, data: Data = Data(), *, labelled: bool) -> Split:
     return split
 
 
-def locate(source: Source) -> Location:
-    if source == "demo":
-        return _demo_file()
-    place = hub.download(str(source)) if hub.name_of(str(source)) else Location.of(source)
-    if not place.exists():
-        raise UserError(f"There is no file or folder at {source}.")
-    return place
-
-
 def _sides(split: Split, labels: Labels, data: Data, test_share: float) -> Ints:
     classes, groups = labels.classes_of(split.labels, ""), find_duplicates([split]).near
     return cuts.sides(classes, groups, data.validation_share, test_share, data.seed)
-
-
-def _has_labels(parts: list[Part], data: Data) -> bool:
-    """A test split to submit may keep the column, and leave it empty or, on the hub, at -1."""
-    column = find_column(parts[0].schema, data.label_column)
-    if column is None:
-        return False
-    seen = Rows(tuple(parts)).column(column).unique().to_pylist()
-    return not set(seen) <= {None, "-1", *MISSING}
-
-
-def _label_map(file: Location, first: Part, data: Data) -> dict[str, str]:
-    if not file.exists():
-        own = first.class_names(data.label_column) if isinstance(first, Table) else {}
-        return own or hub.label_map(file.parent.name)
-    try:
-        return {str(key): str(name) for key, name in file.read_json().items()}
-    except (ValueError, AttributeError) as error:
-        raise UserError(f'{file} must be a JSON object such as {{"0": "human"}}.') from error
-
-
-def _demo_file() -> Location:
-    makings = demo.MACHINE_ROWS.read_bytes() + Path(demo.__file__).read_bytes()
-    key = hashlib.sha256(makings + sys.version.encode()).hexdigest()[:12]
-    file = runs_root() / "cache" / f"demo.{key}.jsonl"
-    if not file.exists():
-        file.write_text("".join(json.dumps(row) + "\n" for row in demo.demo_rows()))
-    return file

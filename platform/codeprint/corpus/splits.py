@@ -9,16 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from codeprint.arrays import Ints
 from codeprint.config import Data
 from codeprint.corpus.labels import MISSING, tidied
-from codeprint.corpus.records import LIMIT, ROW_BYTES
-from codeprint.corpus.sampling import Ints
-from codeprint.corpus.tables import Table, find_column
-from codeprint.corpus.trees import Tree
+from codeprint.corpus.readers.delimited import LIMIT, ROW_BYTES
+from codeprint.corpus.readers.folders import Part
+from codeprint.corpus.readers.tables import find_column
 from codeprint.errors import UserError
 from codeprint.storage import Location
-
-Part = Table | Tree
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,11 @@ class Split:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def texts(self) -> Iterator[str]:
+        """Each row's code, streamed."""
+        for cells in self.rows.read(self.code_column):
+            yield from cells.to_pylist()
+
     def subset(self, chosen: Ints) -> "Split":
         in_files = chosen if self.rows.chosen is None else self.rows.chosen[chosen]
         return replace(
@@ -77,6 +80,10 @@ class Split:
             lengths=self.lengths[chosen],
             digest=hashlib.sha256(self.digest.encode() + chosen.tobytes()).hexdigest(),
         )
+
+    def sample(self, rows: int) -> "Split":
+        """At most this many rows, the same ones every time."""
+        return self.subset(np.sort(np.random.default_rng(0).permutation(len(self))[:rows]))
 
     def followed_by(self, other: "Split") -> "Split":
         """The rows of two whole splits, with the columns that they share."""

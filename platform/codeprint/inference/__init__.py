@@ -1,1 +1,1 @@
-"""From windows to logits to a vote."""
+"""Predicting with a loaded model, and writing the predictions."""

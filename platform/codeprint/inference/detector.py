@@ -1,110 +1,51 @@
-"""A loaded model: texts in, a table of predictions out. It needs no Ray, and torch only if the
-model has an encoder."""
+"""A loaded model: texts in, a table of predictions out.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+It needs no Ray, and torch only if one of its members does.
+"""
 
-import numpy as np
+from collections.abc import Mapping, Sequence
+
 import pyarrow as pa
 
-from codeprint.inference.combiner import Combiner, Verdicts
-from codeprint.inference.familiarity import rarity
-from codeprint.inference.voting import mean_probabilities, vote
-from codeprint.model.light.kinds import KINDS
-from codeprint.model.light.source import Source
-from codeprint.model.store import (
-    COMBINER,
-    WEIGHTS,
-    WORDS,
-    Logits,
-    SavedLight,
-    SavedMember,
-    SavedModel,
-    read_arrays,
-)
+from codeprint.arrays import Logits
+from codeprint.config import Resources
+from codeprint.ensembles.model import SavedModel
+from codeprint.ensembles.voting import Decisions, plain_vote
+from codeprint.inference.columns import to_table
+from codeprint.members.interface import Batch
 
 BATCH_ROWS = 4096  # Bounds the memory that features take.
 
 
-@dataclass
-class Batch:
-    texts: Sequence[str]
-
-    @cached_property
-    def sources(self) -> list[Source]:
-        return [Source.of(text) for text in self.texts]
-
-
-Scorer = Callable[[Batch], Logits]  # All that a loaded member is.
-
-
 class Detector:
     def __init__(
-        self,
-        model: SavedModel,
-        token_budget: int | None = None,
-        *,
-        gpu: bool = True,
-        compile: bool | None = None,
+        self, model: SavedModel, resources: Resources = Resources(), *, gpu: bool = True
     ) -> None:
-        self.model, device = model, {"token_budget": token_budget, "gpu": gpu, "compile": compile}
-        self.members = {
-            name: _light(one) if isinstance(one, SavedLight) else _encoder(one, device)
-            for name, one in model.members.items()
+        self.model = model
+        self.scorers = {
+            name: member.settings.load(member, resources, gpu=gpu)
+            for name, member in model.members.items()
         }
-        if model.ensemble.vote == "learned":
-            self.combiner = Combiner(**(model.folder / COMBINER).read_json())
-            self.words = read_arrays(model.folder / WORDS)["shares"]
+        self.learned_vote = model.learned_vote() if model.ensemble.vote == "learned" else None
 
     def predict(self, texts: Sequence[str]) -> pa.Table:
-        """Columns: `label`, `name`, `probabilities` by class name, `unfamiliarity` (null unless
-        the vote is learned), and `logits` by member."""
+        """One row for each text.
+
+        The columns are `label`, `name`, `probabilities` by class name, `unfamiliarity` (null unless
+        the vote is learned), and `logits` by member.
+        """
         if isinstance(texts, str):
             raise TypeError("predict takes a list of texts. For one, write predict([text]).")
         rows = list(texts) or [""]  # So that an empty table has its columns.
-        batches = (Batch(rows[i : i + BATCH_ROWS]) for i in range(0, len(rows), BATCH_ROWS))
-        return pa.concat_tables(map(self._table, batches)).slice(0, len(texts))
+        tables = []
+        for start in range(0, len(rows), BATCH_ROWS):
+            batch = Batch(rows[start : start + BATCH_ROWS])
+            logits = {name: score(batch) for name, score in self.scorers.items()}
+            tables.append(to_table(self.model.labels, self._decide(logits, batch), logits))
+        return pa.concat_tables(tables).slice(0, len(texts))
 
-    def _table(self, batch: Batch) -> pa.Table:
-        labels, settings = self.model.labels, self.model.ensemble
-        logits = {name: score(batch) for name, score in self.members.items()}
-        if settings.vote == "learned":
-            rarities = rarity(self.words, batch.sources)
-            verdicts = self.combiner.decide(logits, rarities, settings.false_accusations)
-        else:
-            stacked = np.stack(list(logits.values()))
-            verdicts = Verdicts(vote(stacked, settings.vote), mean_probabilities(stacked))
-        unfamiliarity = verdicts.unfamiliarity
-        by_member = [
-            pa.FixedSizeListArray.from_arrays(one.ravel(), len(labels)) for one in logits.values()
-        ]
-        return pa.table(
-            {
-                "label": labels.values_of(verdicts.classes),
-                "name": pa.array(labels.names).take(verdicts.classes),
-                "probabilities": pa.StructArray.from_arrays(
-                    list(verdicts.probabilities.T), labels.names
-                ),
-                "unfamiliarity": pa.nulls(len(batch.texts), pa.float64())
-                if unfamiliarity is None
-                else unfamiliarity,
-                "logits": pa.StructArray.from_arrays(by_member, list(logits)),
-            }
-        )
-
-
-def _light(member: SavedLight) -> Scorer:
-    kind, arrays = KINDS[member.kind], read_arrays(member.folder / WEIGHTS)
-    return lambda batch: kind.logits(arrays, list(map(kind.read, batch.sources)))
-
-
-def _encoder(member: SavedMember, device: dict[str, Any]) -> Scorer:
-    from codeprint.inference.scoring import score_texts
-    from codeprint.model.hardware import Hardware
-    from codeprint.model.weights import load_member
-
-    hardware = Hardware.detect(member.settings.train.precision, **device)
-    classifier, tokenizer = load_member(member, hardware)
-    return lambda batch: score_texts(classifier, tokenizer, batch.texts, member.settings.windows)
+    def _decide(self, logits: Mapping[str, Logits], batch: Batch) -> Decisions:
+        settings = self.model.ensemble
+        if self.learned_vote:
+            return self.learned_vote.decide(logits, batch, settings.false_accusations)
+        return plain_vote(logits.values(), settings.vote)

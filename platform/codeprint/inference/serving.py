@@ -1,9 +1,12 @@
-"""What `mlflow models serve` and `mlflow.pyfunc.load_model` load."""
+"""What `mlflow models serve` and `mlflow.pyfunc.load_model` load.
+
+Models in MLflow name this module, so it must stay where it is.
+"""
 
 from typing import Any
 
+from codeprint.ensembles.model import open_model
 from codeprint.inference.detector import Detector
-from codeprint.model.store import open_model
 from codeprint.storage import Location
 
 

@@ -1,1 +1,1 @@
-"""Search spaces, and the record of trials that Optuna learns from."""
+"""The search: spaces, Optuna's study, pruning and the order of trials."""

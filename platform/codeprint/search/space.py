@@ -12,12 +12,13 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from codeprint.config import Member
 from codeprint.errors import UserError, unknown
-from codeprint.recipe import MEMBER_KEYS, find_yaml, override_member, read_yaml, setting_of
+from codeprint.members.interface import Member
+from codeprint.recipes.overrides import keys_of, member_keys, override, setting_of
+from codeprint.recipes.recipe import find_yaml, read_yaml
+from codeprint.search.trials import STRIDE
 
-STRIDE = "windows.stride"
-KINDS = ("uniform", "log", "integer", "choice")
+RANGES = ("uniform", "log", "integer", "choice")
 # Inside the package once it is installed, and at the top of a checkout.
 _PLACES = [Path(__file__).parents[up] / "search_spaces" for up in (1, 3)]
 SHIPPED = _PLACES[0] if _PLACES[0].exists() else _PLACES[1]
@@ -31,26 +32,33 @@ class Space:
     strides: tuple[int, ...]
 
     def describe(self) -> dict[str, str]:
-        """In words that don't depend on Optuna's version, since a resume compares them."""
+        """Each setting's range, in words that don't depend on Optuna's version."""
         described = {STRIDE: str(list(self.strides))} if self.strides else {}
         for key, distribution in self.drawn.items():
-            log = "log " if getattr(distribution, "log", False) else ""
-            between = "" if isinstance(distribution, CategoricalDistribution) else f"{log}between "
-            described[key] = f"{between}{_extremes(distribution)}"
+            if isinstance(distribution, CategoricalDistribution):
+                described[key] = str(_extremes(distribution))
+            else:
+                scale = "log " if getattr(distribution, "log", False) else ""
+                described[key] = f"{scale}between {_extremes(distribution)}"
         return described
 
     def corners(self) -> list[dict[str, Any]]:
-        """No change, and each extreme of the settings that a backbone might refuse."""
+        """Overrides to check: none, and each mix of the extremes that a backbone might refuse."""
         keys = [key for key in self.drawn if key.startswith(("encoder.", "windows.size"))]
         values = product(*(_extremes(self.drawn[key]) for key in keys)) if keys else ()
         return [{}, *(dict(zip(keys, corner, strict=True)) for corner in values)]
 
 
-def holds(distribution: BaseDistribution, value: Any) -> bool:
+def contains(distribution: BaseDistribution, value: Any) -> bool:
     if isinstance(distribution, CategoricalDistribution):
         return value in distribution.choices
     low, high = _extremes(distribution)
     return value is not None and low <= value <= high
+
+
+def settings_in_space(source: str) -> set[str]:
+    """The settings that a space names, leaving out any that no kind of member has."""
+    return set(read_yaml(find_yaml("search space", source, SHIPPED))) & set(member_keys())
 
 
 def load_space(source: str, member: Member) -> Space:
@@ -69,20 +77,22 @@ def load_space(source: str, member: Member) -> Space:
     strides = drawn.pop(STRIDE)
     if not isinstance(strides, CategoricalDistribution):
         raise UserError(f"In {file}: {STRIDE} takes a choice, because each trial scores them all.")
-    return Space(drawn, tuple(sorted({member.windows.stride, *_extremes(strides)})))
+    return Space(drawn, tuple(sorted({setting_of(member, STRIDE), *_extremes(strides)})))
 
 
 def _distribution(key: str, entry: Any, member: Member) -> BaseDistribution:
-    if key not in MEMBER_KEYS:
-        raise unknown("setting of a member", key, MEMBER_KEYS)
+    if key not in member_keys():
+        raise unknown("setting of a member", key, member_keys())
+    if key not in keys_of(member):
+        raise UserError(f"A member of the kind {member.kind} has no setting {key}.")
     if not (isinstance(entry, dict) and len(entry) == 1):
         raise UserError(f"{key} must be like {{uniform: [low, high]}} or {{choice: [a, b]}}.")
     [(kind, given)] = entry.items()
-    if kind not in KINDS:
-        raise unknown("kind of range", str(kind), KINDS)
+    if kind not in RANGES:
+        raise unknown("kind of range", str(kind), RANGES)
     if not (isinstance(given, list) and given):
         raise UserError(f"{key}: {kind} takes a list.")
-    values = [setting_of(override_member(member, {key: value}), key) for value in given]
+    values = [setting_of(override(member, {key: value}), key) for value in given]
     if kind == "choice":
         return CategoricalDistribution(list(dict.fromkeys(values)))
     types = {type(value) for value in values}

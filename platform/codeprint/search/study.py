@@ -8,8 +8,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
-from codeprint.search.space import STRIDE, Space, holds
-from codeprint.search.trials import Trial
+from codeprint.search.space import Space, contains
+from codeprint.search.trials import STRIDE, Trial
 
 STATES = {
     "running": TrialState.RUNNING,
@@ -32,7 +32,7 @@ def study_of(space: Space, trials: list[Trial], sampler: BaseSampler | None = No
         history = trial.history
         given = trial.params | {STRIDE: history.stride}
         # The first trial has the recipe's own settings, which may lie outside the space.
-        inside = {key: d for key, d in distributions.items() if holds(d, given[key])}
+        inside = {key: d for key, d in distributions.items() if contains(d, given[key])}
         frozen = optuna.trial.create_trial(
             state=STATES[history.outcome],
             value=history.score if history.outcome == "complete" else None,

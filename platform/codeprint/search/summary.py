@@ -7,28 +7,37 @@ from typing import Any
 
 import optuna
 
-from codeprint.config import Member
-from codeprint.search.space import STRIDE, Space
+from codeprint.members.interface import Member
+from codeprint.recipes.overrides import setting_of
+from codeprint.search.space import Space
 from codeprint.search.study import study_of
-from codeprint.search.trials import Trial, ranked
+from codeprint.search.trials import STRIDE, Trial, ranked
 from codeprint.storage import Location
 
 
 def leaderboard(trials: list[Trial]) -> list[dict[str, Any]]:
-    best_first = ranked(trials)
-    return [
-        {"trial": trial.number, "state": trial.history.outcome, "macro_f1": trial.history.score}
-        | trial.params
-        | {STRIDE: trial.history.stride, "reason": trial.history.reason}
-        for trial in best_first + [trial for trial in trials if trial not in best_first]
-    ]
+    """A row for each trial: the complete ones first, from best to worst."""
+    complete = ranked(trials)
+    has_strides = any(trial.history.stride for trial in trials)
+    rows = []
+    for trial in complete + [trial for trial in trials if trial not in complete]:
+        history = trial.history
+        row = {"trial": trial.number, "state": history.outcome, "macro_f1": history.score}
+        stride = {STRIDE: history.stride} if has_strides else {}
+        rows.append(row | trial.params | stride | {"reason": history.reason})
+    return rows
 
 
 def gain(trials: list[Trial], member: Member) -> dict[str, float]:
-    """The best score beside that of the recipe's own settings, its stride included."""
+    """The best score, beside that of the recipe's own settings if trial 0 is complete."""
     best = ranked(trials)[0].history.score or 0.0
-    own = trials[0].history.stride_scores.get(str(member.windows.stride))
-    return {"best_f1": best} | ({} if own is None else {"recipe_f1": own, "gain": best - own})
+    first = trials[0].history
+    own = first.score
+    if first.stride_scores:  # It may have chosen another stride than the recipe's.
+        own = first.stride_scores.get(str(setting_of(member, STRIDE)))
+    if own is None:
+        return {"best_f1": best}
+    return {"best_f1": best, "recipe_f1": own, "gain": best - own}
 
 
 def write_summary(folder: Location, space: Space, trials: list[Trial]) -> list[Location]:

@@ -4,11 +4,14 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from codeprint.model.store import HISTORY, MANIFEST, SavedMember, is_model, open_member
+from codeprint.formats import MANIFEST, is_model
+from codeprint.members.interface import SavedMember
+from codeprint.members.kinds import open_member
 from codeprint.storage import Location
-from codeprint.training.job import History
+from codeprint.training.history import HISTORY, History
 
 RECORD = "trial.json"
+STRIDE, BACKBONE = "windows.stride", "encoder.backbone"
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,24 @@ class Trial:
         return int(self.folder.name)
 
     @property
+    def backbone(self) -> str | None:
+        """None if the search leaves the backbone as it is."""
+        return self.params.get(BACKBONE)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that were drawn for it, and the stride that it chose, if it has chosen one."""
+        stride = self.history.stride
+        return self.params if stride is None else self.params | {STRIDE: stride}
+
+    @property
     def name(self) -> str:
         """Such as "003 smoothing=0.02 weight_exponent=0.7"."""
-        shown = {
-            key.rpartition(".")[2]: f"{v:.3g}" if isinstance(v, float) else str(v).split("/")[-1]
-            for key, v in self.params.items()
-        }
-        return " ".join([self.folder.name, *(f"{key}={value}" for key, value in shown.items())])
+        words = [self.folder.name]
+        for key, value in self.params.items():
+            shown = f"{value:.3g}" if isinstance(value, float) else str(value).rpartition("/")[2]
+            words.append(f"{key.rpartition('.')[2]}={shown}")
+        return " ".join(words)
 
 
 def read_trials(search: Location) -> list[Trial]:
@@ -55,19 +69,18 @@ def ranked(trials: list[Trial]) -> list[Trial]:
     return sorted(complete, key=lambda trial: -(trial.history.score or 0))
 
 
-def champions(trials: list[Trial]) -> list[SavedMember]:
+def best_per_backbone(trials: list[Trial]) -> list[SavedMember]:
     """The model of the best trial on each backbone, best first."""
-    best: dict[str, SavedMember] = {}
+    best: dict[str | None, SavedMember] = {}
     for trial in ranked(trials):
-        if is_model(trial.folder):
-            member = open_member(trial.folder)
-            best.setdefault(member.settings.encoder.backbone, member)
+        if trial.backbone not in best and is_model(trial.folder):
+            best[trial.backbone] = open_member(trial.folder)
     return list(best.values())
 
 
 def discard_beaten(trials: list[Trial]) -> None:
-    """Leave only the record of each finished trial that is no champion."""
-    kept = {member.folder for member in champions(trials)}
+    """Of each finished trial that is not the best on its backbone, leave only the record."""
+    kept = {member.folder for member in best_per_backbone(trials)}
     for trial in trials:
         if trial.history.outcome != "running" and trial.folder not in kept:
             (trial.folder / MANIFEST).remove()

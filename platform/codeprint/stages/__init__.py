@@ -1,1 +1,1 @@
-"""The stages: the layer that runs the rest on Ray."""
+"""One module for each command."""

@@ -7,19 +7,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeprint.config import Data
-from codeprint.corpus.folders import parts_in, split_places
 from codeprint.corpus.labels import Labels, are_ids, distinct
-from codeprint.corpus.sources import Source, locate, open_input
+from codeprint.corpus.raw import locate
+from codeprint.corpus.readers.folders import parts_in, split_places
+from codeprint.corpus.readers.tables import format_of
+from codeprint.corpus.sources import open_input
 from codeprint.corpus.splits import open_answers, require_unique
-from codeprint.corpus.tables import format_of
 from codeprint.errors import UserError
 from codeprint.inference.outputs import unguarded
-from codeprint.metrics import confusion, summarise
-from codeprint.storage import Location
+from codeprint.metrics import confusion, headline, summarise
+from codeprint.storage import Address, Location
 from codeprint.tracking import Run
 
 
-def evaluate(predictions: Source, gold: Source, data: Data = Data()) -> dict[str, Any]:
+def evaluate(predictions: Address, gold: Address, data: Data = Data()) -> dict[str, Any]:
     """`gold` is a file, or a corpus whose test split is meant."""
     called_ids, called = _answers(predictions, replace(data, label_column=Data.label_column))
     if format_of(Location.of(predictions)) == "csv":
@@ -49,11 +50,7 @@ def evaluate(predictions: Source, gold: Source, data: Data = Data()) -> dict[str
     return summary
 
 
-def headline(summary: dict[str, Any], prefix: str = "") -> dict[str, float]:
-    return {prefix + key: value for key, value in summary.items() if isinstance(value, float)}
-
-
-def _answers(source: Source, data: Data) -> tuple[pa.Array, pa.Array]:
+def _answers(source: Address, data: Data) -> tuple[pa.Array, pa.Array]:
     """Ids and labels, as text. A file needs no code."""
     place = locate(source)
     if source == "demo" or split_places(place):

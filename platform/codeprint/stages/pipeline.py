@@ -1,25 +1,29 @@
 """Every stage in turn, from a corpus to a model, its predictions and a report."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from pyarrow import parquet
 
-from codeprint.config import Recipe
+from codeprint.config import identity_of
 from codeprint.corpus.sources import Corpus
 from codeprint.corpus.splits import require_unique
-from codeprint.evaluation.findings import Answers, Findings, check_slices, examine, verdicts_in
-from codeprint.recipe import dump_recipe
+from codeprint.ensembles.learned import check_vote
+from codeprint.ensembles.model import join
+from codeprint.execution.claims import check_claim, claim, identity_on, output_folder
+from codeprint.inference.columns import decisions_in, logits_in
+from codeprint.metrics import headline
+from codeprint.recipes.recipe import Recipe
+from codeprint.reporting.findings import Findings, SplitPredictions, check_slices, examine
+from codeprint.search.selection import search_identity, spaces_for
+from codeprint.search.space import Space
 from codeprint.search.summary import leaderboard
-from codeprint.stages import train as training
-from codeprint.stages.audit import audited
-from codeprint.stages.ensemble import check_ensemble, ensemble, join
-from codeprint.stages.evaluate import headline
-from codeprint.stages.folders import check_claim, claim, output_folder
-from codeprint.stages.predict import member_logits, predict
-from codeprint.stages.prepare import check_members, describe, prepare
-from codeprint.stages.tune import check_search, search_facts, spaces_for, tune
-from codeprint.storage import Location
+from codeprint.stages.audit import cached_audit
+from codeprint.stages.ensemble import ensemble
+from codeprint.stages.predict import predict
+from codeprint.stages.prepare import prepare
+from codeprint.stages.train import check_training, train
+from codeprint.stages.tune import check_tuning, tune
+from codeprint.storage import Address, Location
 from codeprint.tracking import Run
 
 
@@ -29,66 +33,65 @@ class Finished:
     files: dict[str, Location]
 
 
-def pipeline(recipe: Recipe, corpus: Corpus, out: str | Location | None = None) -> Finished:
-    from codeprint.evaluation.report import render_report
+def pipeline(recipe: Recipe, corpus: Corpus, out: Address | None = None) -> Finished:
+    from codeprint.reporting.report import render_report  # It imports matplotlib.
 
-    spaces = spaces_for(recipe) if recipe.search.space else {}
-    searches = {name: search_facts(recipe, space) for name, space in spaces.items()}
-    facts = training.recipe_facts(recipe, corpus)
-    facts |= {"searches": searches, "ensemble": asdict(recipe.ensemble)}
-    folder = output_folder(out, "pipeline", corpus, facts)
-    audit = audited(recipe, corpus)
-    _check(recipe, corpus, folder, facts)
+    spaces = spaces_for(recipe)
+    identity = identity_on(corpus, recipe.members_identity()) | {
+        "searches": {name: search_identity(recipe.search, space) for name, space in spaces.items()},
+        "ensemble": identity_of(recipe.ensemble),
+    }
+    folder = output_folder(out, "pipeline", corpus, identity)
+    audit = cached_audit(recipe, corpus)
+    has_stages = (folder / "search").exists() or (folder / "members").exists()
+    check_claim(folder, identity, shared=has_stages)
+    _check(recipe, corpus, spaces)
 
     with (
-        claim(folder, facts, shared=True) as key,
+        claim(folder, identity, shared=True) as key,
         Run("pipeline", f"{recipe.name} on {corpus.name}", key) as run,
     ):
-        run.params(facts | describe(corpus))
+        run.params(identity | {"data": corpus.describe()})
         run.artifact(audit)
         files = {"model": folder / "model", "recipe": folder / "recipe.yaml"}
         prepare(recipe, corpus, run)
-        boards = {}
+        leaderboards = {}
         if spaces:
             tuned = tune(recipe, corpus, folder, run)
-            recipe, boards = tuned.best, {n: leaderboard(t) for n, t in tuned.trials.items()}
-        members = training.train(recipe, corpus, folder, run)
-        files["recipe"].write_text(dump_recipe(recipe))
+            recipe = tuned.best
+            leaderboards = {name: leaderboard(trials) for name, trials in tuned.trials.items()}
+        members = train(recipe, corpus, folder, run)
+        files["recipe"].write_text(recipe.dump())
         draft = join(members, recipe.ensemble)
         joined = ensemble(draft, corpus, files["model"], recipe.resources, run)
 
         tested = None
-        for name, split in (
-            ("predictions.parquet", corpus.test),
-            ("submission.csv", corpus.submission),
-        ):
-            if split is not None:
-                file = files[name.partition(".")[0]] = folder / name
-                predict(joined.model, split, file, recipe.resources, run, overwrite=True)
         if corpus.test is not None:
-            with files["predictions"].open() as stream:
+            file = files["predictions"] = folder / "predictions.parquet"
+            predict(joined.model, corpus.test, file, recipe.resources, run, overwrite=True)
+            with file.open() as stream:
                 table = parquet.read_table(stream)
-            tested = Answers(member_logits([table]), verdicts_in(table, corpus.labels))
+            tested = SplitPredictions(logits_in(table), decisions_in(table, corpus.labels))
+        if corpus.submission is not None:
+            file = files["submission"] = folder / "submission.csv"
+            predict(joined.model, corpus.submission, file, recipe.resources, run, overwrite=True)
 
-        validated = Answers(joined.validation_logits, joined.verdicts)
+        validated = SplitPredictions(joined.validation_logits, joined.decisions)
         findings = examine(corpus, recipe, joined.combiner, validated, tested)
         files["report"] = folder / "report.html"
-        files["report"].write_text(render_report(findings, recipe, joined.model, boards))
+        files["report"].write_text(render_report(findings, recipe, joined.model, leaderboards))
         run.metrics(headline(findings.summary, f"{findings.split}_"))
         run.artifact(files["report"])
         run.artifact(files["recipe"])
     return Finished(findings, files)
 
 
-def _check(recipe: Recipe, corpus: Corpus, folder: Location, facts: dict[str, Any]) -> None:
+def _check(recipe: Recipe, corpus: Corpus, spaces: dict[str, Space]) -> None:
     """Find now whatever would otherwise stop the run after its training."""
-    check_claim(folder, facts, shared=(folder / "search").exists() or (folder / "members").exists())
     for split in (corpus.test, corpus.submission):
         if split is not None:
             require_unique(split.ids, split.rows)
     check_slices(corpus, recipe)
-    check_ensemble(recipe.ensemble, corpus)
-    check_members(recipe.members.values())
-    training.layout_for(recipe)
-    if recipe.search.space:
-        check_search(recipe)
+    check_vote(recipe.ensemble, corpus)
+    check_training(recipe)
+    check_tuning(recipe, spaces)

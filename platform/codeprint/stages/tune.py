@@ -1,24 +1,30 @@
 """Searches a space for each chosen member, and writes the best settings as a recipe."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+import logging
+from dataclasses import dataclass, replace
 
-from codeprint import runtime
-from codeprint.config import Member, Recipe
 from codeprint.corpus.sources import Corpus
+from codeprint.ensembles.model import open_model
 from codeprint.errors import RunError, UserError
-from codeprint.layout import MAX_CPU_RUNS, Layout
-from codeprint.model.store import is_model, open_model
-from codeprint.recipe import dump_recipe, override_member, setting_of
-from codeprint.search.space import STRIDE, Space, load_space
+from codeprint.execution.claims import check_claim, claim, identity_on, output_folder
+from codeprint.execution.jobs import create_job
+from codeprint.execution.layout import Layout
+from codeprint.execution.monitor import Monitor
+from codeprint.execution.placement import place_trials
+from codeprint.execution.tokenising import tokenised
+from codeprint.execution.workers import MemberJob
+from codeprint.formats import is_model
+from codeprint.recipes.overrides import override
+from codeprint.recipes.recipe import Recipe
+from codeprint.search.scheduler import Scheduler
+from codeprint.search.selection import best_recipe, check_search, search_identity, spaces_for
+from codeprint.search.space import Space
 from codeprint.search.summary import gain, write_summary
-from codeprint.search.trials import Trial, ranked, read_trials
-from codeprint.stages.folders import BUDGETS, check_claim, claim, output_folder
-from codeprint.stages.prepare import check_members, describe, tokenised
-from codeprint.stages.train import member_facts, recipe_facts
-from codeprint.stages.trials import Trials
-from codeprint.storage import Location
+from codeprint.search.trials import STRIDE, Trial, ranked
+from codeprint.storage import Address, Location
 from codeprint.tracking import Run
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,103 +34,113 @@ class Tuned:
     trials: dict[str, list[Trial]]
 
 
-def spaces_for(recipe: Recipe) -> dict[str, Space]:
-    """The checked space of each member to search."""
-    if not recipe.members:
-        raise UserError("Only encoders are searched, and this recipe has none.")
-    if recipe.search.space is None:
-        raise UserError(f"The recipe {recipe.name} has no search. Give one, as in --space default.")
-    names = recipe.search.members or list(recipe.members)[:1]
-    return {name: load_space(recipe.search.space, recipe.members[name]) for name in names}
-
-
-def search_facts(recipe: Recipe, space: Space) -> dict[str, Any]:
-    rules = asdict(recipe.search)
-    for key in (*BUDGETS, "space", "members"):
-        del rules[key]
-    return {"search": rules, "space": space.describe()}
-
-
-def layout_for(recipe: Recipe) -> Layout:
-    return runtime.layout(recipe.resources, max(recipe.search.trials, MAX_CPU_RUNS))
-
-
-def check_search(recipe: Recipe) -> None:
-    """Refuse now any result that a member's backbone would refuse after the search."""
-    spaces = spaces_for(recipe)
-    for name, space in spaces.items():
-        for corner in space.corners():
-            check_members(
-                _with_found(recipe, {other: {} for other in spaces} | {name: corner}).values()
-            )
-    layout_for(recipe)
-
-
 def tune(
-    recipe: Recipe, corpus: Corpus, out: str | Location | None = None, parent: Run | None = None
+    recipe: Recipe, corpus: Corpus, out: Address | None = None, parent: Run | None = None
 ) -> Tuned:
     """Writes `out`/best.yaml, and the trials under `out`/search/MEMBER."""
-    spaces = spaces_for(recipe)
-    facts = {
-        name: member_facts(recipe, name, corpus) | search_facts(recipe, space)
+    spaces = required_spaces(recipe)
+    identities = {
+        name: identity_on(corpus, recipe.members[name].identity())
+        | search_identity(recipe.search, space)
         for name, space in spaces.items()
     }
-    root = output_folder(out, "tune", corpus, recipe_facts(recipe, corpus) | {"searches": facts})
+    whole = identity_on(corpus, recipe.members_identity()) | {"searches": identities}
+    root = output_folder(out, "tune", corpus, whole)
     for name in spaces:
-        check_claim(root / "search" / name, facts[name])
-    check_search(recipe)
+        check_claim(root / "search" / name, identities[name])
+    layouts = check_tuning(recipe, spaces)
 
     file, trials = root / "best.yaml", {}
     for name, space in spaces.items():
         folder = root / "search" / name
-        with claim(folder, facts[name]) as key, Run("tune", f"search {name}", key, parent) as run:
-            run.params(facts[name] | describe(corpus))
+        with (
+            claim(folder, identities[name]) as key,
+            Run("tune", f"search {name}", key, parent) as run,
+        ):
+            run.params(identities[name] | {"data": corpus.describe()})
             run.tags(trials=recipe.search.trials, minutes=recipe.search.minutes)
-            trials[name] = _search(name, recipe, corpus, space, folder, run)
+            scheduler = Scheduler(recipe.members[name], recipe.search, space, folder)
+            _run_search(name, scheduler, recipe, corpus, layouts[name], run)
+            _record_result(name, scheduler, run)
+            trials[name] = scheduler.trials
             best = best_recipe(recipe, trials)
-            file.write_text(dump_recipe(best))
+            file.write_text(best.dump())
             run.artifact(file)
     return Tuned(best, file, trials)
 
 
-def best_recipe(recipe: Recipe, trials: dict[str, list[Trial]]) -> Recipe:
-    winners = {name: ranked(own)[0] for name, own in trials.items()}
-    found = {name: best.params | {STRIDE: best.history.stride} for name, best in winners.items()}
-    search = replace(recipe.search, space=None)
-    return replace(recipe, members=_with_found(recipe, found), search=search)
+def required_spaces(recipe: Recipe) -> dict[str, Space]:
+    if recipe.search.space is None:
+        raise UserError(f"The recipe {recipe.name} has no search. Give one, as in --space default.")
+    spaces = spaces_for(recipe)
+    if not spaces:
+        raise UserError(f"No member has all the settings of the space {recipe.search.space}.")
+    return spaces
 
 
-def _with_found(recipe: Recipe, found: dict[str, dict[str, Any]]) -> dict[str, Member]:
-    """A member that wasn't searched follows the first that was, in each setting they shared."""
-    leader = next(iter(found))
-
-    def tuned(name: str, member: Member) -> Member:
-        shared = {
-            key: value
-            for key, value in found[leader].items()
-            if setting_of(member, key) == setting_of(recipe.members[leader], key)
-        }
-        return override_member(member, found.get(name, shared))
-
-    return {name: tuned(name, member) for name, member in recipe.members.items()}
+def check_tuning(recipe: Recipe, spaces: dict[str, Space]) -> dict[str, Layout]:
+    """Refuse what a backbone or the hardware can't honour. Gives each search's layout."""
+    check_search(recipe, spaces)
+    return {
+        name: place_trials(recipe.members[name], recipe.resources, recipe.search.trials)
+        for name in spaces
+    }
 
 
-def _search(
-    name: str, recipe: Recipe, corpus: Corpus, space: Space, folder: Location, run: Run
-) -> list[Trial]:
-    member = recipe.members[name]
-    for corner in space.corners():
-        tokenised(override_member(member, corner), corpus)
-    Trials(name, recipe, corpus, space, folder, run).run(layout_for(recipe))
-    trials = read_trials(folder)
+def _run_search(
+    name: str, scheduler: Scheduler, recipe: Recipe, corpus: Corpus, layout: Layout, parent: Run
+) -> None:
+    def follow(trial: Trial) -> None:
+        run = Run("trial", trial.name, trial.key, parent)
+        run.params(trial.params)
+        monitor.follow(f"trial {trial.name}", trial.folder, run)
+
+    def next_job() -> MemberJob | None:
+        trial = scheduler.next_trial()
+        if trial is None:
+            return None
+        follow(trial)
+        member = scheduler.member_for(trial)
+        job = create_job(name, trial.key, trial.folder, member, corpus, recipe.resources)
+        return replace(job, hooks=scheduler.config_for(trial))
+
+    def on_end(key: str) -> None:
+        run, history = monitor.finish(key)
+        if history.outcome == "complete" and history.stride:
+            run.params({STRIDE: history.stride})
+        scheduler.record_end(key, history)
+
+    # Tokenising needs CPUs, and running trials may hold them all.
+    for corner in scheduler.space.corners():
+        if tokenisation := override(scheduler.member, corner).tokenisation():
+            tokenised(corpus, tokenisation)
+
+    with Monitor() as monitor:
+        for trial in scheduler.trials:
+            if trial not in scheduler.unfinished:  # MLflow may have missed its end.
+                follow(trial)
+                on_end(trial.key)
+        if scheduler.has_work():
+            coordinator = monitor.coordinator
+            from codeprint.execution.tuner import run_trials
+
+            for trial in scheduler.trials:  # New trials are pruned against these too.
+                coordinator.publish(trial.key, trial.history)
+            log.info("Searching for %s (%s)", name, layout)
+            retries = recipe.resources.retries
+            run_trials(scheduler.member, next_job, on_end, layout, coordinator, retries)
+    scheduler.clean_up()
+
+
+def _record_result(name: str, scheduler: Scheduler, run: Run) -> None:
+    trials = scheduler.trials
     if not ranked(trials):
         raise RunError(f"Every trial of {name} failed. The first: {trials[0].history.reason}")
-    run.metrics(gain(trials, member))
+    run.metrics(gain(trials, scheduler.member))
     run.tags(best_trial=ranked(trials)[0].name)
-    for file in write_summary(folder, space, trials):
+    for file in write_summary(scheduler.folder, scheduler.space, trials):
         run.artifact(file)
     for trial in trials:
         if is_model(trial.folder):
-            with Run("trial", trial.name, trial.key, run) as champion:
-                champion.model(open_model(trial.folder))
-    return trials
+            with Run("trial", trial.name, trial.key, run) as trial_run:
+                trial_run.model(open_model(trial.folder))

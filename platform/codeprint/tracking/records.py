@@ -1,4 +1,4 @@
-"""The writes to one MLflow run. The courier makes them.
+"""The writes to one MLflow run. The helper process makes them.
 
 Each can be repeated without harm, so running a command again sends whatever MLflow missed.
 """
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from codeprint.model.store import SavedModel
+from codeprint.ensembles.model import SavedModel
 from codeprint.storage import Location
 from codeprint.tracking.connection import Store
-from codeprint.tracking.models import package
+from codeprint.tracking.packaging import package
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from functools import cache, partial
 from typing import Any
 
 from codeprint.config import flatten
-from codeprint.model.store import SavedModel
+from codeprint.ensembles.model import SavedModel
 from codeprint.storage import Location
 from codeprint.tracking.connection import Store, store
-from codeprint.tracking.courier import Courier
+from codeprint.tracking.helper_process import HelperProcess
 from codeprint.tracking.outbox import Outbox
 from codeprint.tracking.records import Record, ping
 
@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 60
 
 @cache
 def outbox(to: Store) -> Outbox:
-    return Outbox("MLflow", Courier().call, partial(ping, to))
+    return Outbox("MLflow", HelperProcess().call, partial(ping, to))
 
 
 def flush() -> None:
@@ -30,13 +30,14 @@ def flush() -> None:
 
 
 class Run:
-    """Found again by `key`. No method blocks or fails."""
+    """A resumed command finds the same run again by its `key`. No method blocks or fails."""
 
     def __init__(self, stage: str, name: str, key: str = "", parent: "Run | None" = None) -> None:
         self.parent = parent
         self.key: str = key or (f"{parent.key}/{stage}" if parent else uuid.uuid4().hex)
-        above, now = parent.record if parent else None, _milliseconds(time.time())
-        self.record: Record = Record(store(), self.key, stage, name, now, above)
+        now = _milliseconds(time.time())
+        parent_record = parent.record if parent else None
+        self.record: Record = Record(store(), self.key, stage, name, now, parent_record)
         self.active = 0  # When it last had something new to log.
         self._send(Record.begin)
 
@@ -44,11 +45,17 @@ class Run:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, Exception):
-            self.tags(reason=error)
-        self.end("FAILED" if isinstance(error, Exception) else "KILLED" if error else "FINISHED")
+        self.end_after(error)
         if not self.parent:
             flush()
+
+    def end_after(self, error: BaseException | None) -> None:
+        """End the run with the status that `error` implies."""
+        if isinstance(error, Exception):
+            self.tags(reason=error)
+            self.end("FAILED")
+        else:
+            self.end("KILLED" if error else "FINISHED")
 
     def end(self, status: str) -> None:
         self._send(Record.end, status, _milliseconds(time.time()), self.active)

@@ -14,8 +14,8 @@ from urllib.parse import parse_qsl
 
 import typer
 
-from codeprint.lock import locked
 from codeprint.storage import Location, runs_root
+from codeprint.storage.lock import locked
 from codeprint.tracking.ui import server_command, server_environment
 
 

@@ -1,1 +1,1 @@
-"""The loss and the one training loop."""
+"""The training loop and its parts: the plan of steps, losses and checkpoints."""

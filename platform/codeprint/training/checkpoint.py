@@ -10,7 +10,7 @@ from torch import Tensor
 
 from codeprint.errors import RunError
 from codeprint.storage import UNFINISHED, Location
-from codeprint.training.job import History
+from codeprint.training.history import History
 from codeprint.training.learner import Learner
 
 FILE = "checkpoint.pt"
@@ -32,14 +32,18 @@ def save(folder: Location, learner: Learner, history: History, best: Weights) ->
         ) from error
 
 
+def exists(folder: Location) -> bool:
+    return (folder / FILE).exists()
+
+
 def restore(folder: Location, learner: Learner) -> tuple[History, Weights]:
     """Load the checkpoint into `learner`. Without one, the run is at its start."""
-    if not (folder / FILE).exists():
+    if not exists(folder):
         return History(), {}
     with (folder / FILE).on_disk() as file:
         state = torch.load(file, map_location="cpu", weights_only=True)
     learner.load_state_dict(state["learner"])
-    return History(**state["history"]), state["best"]
+    return History.from_saved(state["history"]), state["best"]
 
 
 def discard(folder: Location) -> None:
@@ -48,7 +52,7 @@ def discard(folder: Location) -> None:
 
 
 def remove_drafts(folder: Location) -> None:
-    """Those that a kill left half written."""
+    """Remove the files that a kill left half written."""
     for file in folder.children():
         if file.name.endswith(UNFINISHED):
             file.remove()

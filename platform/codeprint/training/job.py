@@ -1,97 +1,71 @@
-"""What one training run is given, and what it records. Nothing here needs torch."""
+"""What one training run is given. Nothing here needs torch."""
 
-import time
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from codeprint.config import Loss, Member, Resources, Search
-from codeprint.corpus.cache import TokenCache
+from codeprint.config import Loss, Resources, Windows
 from codeprint.corpus.labels import Labels
-from codeprint.corpus.plan import Plan
-from codeprint.corpus.tokens import CodeTokenizer, Frame
-from codeprint.model.store import HISTORY
+from codeprint.corpus.tokens.cache import TokenCache
+from codeprint.corpus.tokens.tokenizer import Tokenisation
 from codeprint.storage import Location
+from codeprint.training.history import Board, LocalBoard
 
-WARM = "warm"  # Beside a search's trials: the folder of the checkpoint that they start from.
+SettingsT = TypeVar("SettingsT", covariant=True)
+DataT = TypeVar("DataT", covariant=True)
 
 
 @dataclass(frozen=True)
-class Prepared:
+class TokenisedCorpus:
     """A corpus, tokenised for one backbone."""
 
-    source: str  # Where the backbone's weights are.
+    tokenisation: Tokenisation
     labels: Labels
-    tokenizer: CodeTokenizer
-    frame: Frame
     train: TokenCache
     validation: TokenCache
-    provenance: dict[str, Any]
+    fingerprint: str  # The corpus's.
+
+
+class WarmStart(NamedTuple):
+    """First steps that several runs have in common, and that only one of them has to take."""
+
+    steps: int
+    loss: Loss  # The loss of those steps.
+    folder: Location  # Where their checkpoint is.
+
+
+class Hooks:
+    """The choices that the loop leaves to its caller. A search overrides these defaults."""
+
+    def warm_start(self, total_steps: int) -> WarmStart | None:
+        return None
+
+    def rungs(self, total_steps: int) -> dict[int, str]:
+        """The steps at which `should_prune` is asked, each with a name."""
+        return {}
+
+    def should_prune(self, job: "Job[Any, Any]", rung: str, score: float) -> bool:
+        return False
+
+    def rows_to_check(self, validation_rows: int) -> int:
+        """How many validation rows to score at a rung, or after an epoch."""
+        return validation_rows
+
+    def strides_to_score(self, windows: Windows) -> tuple[int, ...]:
+        return (windows.stride,)
+
+    def choose_stride(self, scores: Mapping[int, float]) -> int:
+        return max(scores, key=scores.__getitem__)
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Makes a run a trial. Its rivals are the runs in the folders beside its own."""
-
-    search: Search
-    strides: tuple[int, ...]
-    can_lose: bool
-    warm: Loss | None = None  # The loss of the first steps, which all the rivals then share.
-
-    def warm_steps(self, total_steps: int) -> int:
-        return int(self.search.warm_share * total_steps) if self.warm else 0
-
-
-@dataclass(frozen=True)
-class Job:
+class Job(Generic[SettingsT, DataT]):
     name: str
     key: str  # Tells this run from any other, in MLflow and in the saved member.
     folder: Location
-    settings: Member
-    data: Prepared
-    resources: Resources
-    contest: Contest | None = None
-
-    def plan(self) -> Plan:
-        body = self.settings.windows.size - self.data.frame.size
-        return Plan(self.data.train, self.settings, body)
-
-
-@dataclass
-class History:
-    """A run's position and curves. The progress display, MLflow and the report all read this."""
-
-    total_steps: int = 0
-    epoch_steps: int = 0
-    step: int = 0
-    path: str = ""
-    points: list[dict[str, float]] = field(default_factory=list)
-    checks: dict[str, float] = field(default_factory=dict)
-    epoch_scores: list[float] = field(default_factory=list)
-    stride_scores: dict[str, float] = field(default_factory=dict)
-    stride: int | None = None
-    outcome: Literal["running", "complete", "pruned", "failed"] = "running"
-    reason: str = ""
-
-    @classmethod
-    def read(cls, folder: Location) -> "History":
-        file = folder / HISTORY
-        return cls(**file.read_json()) if file.exists() else cls()
-
-    def write(self, folder: Location) -> None:
-        (folder / HISTORY).write_json(asdict(self))
-
-    def record(self, **values: float) -> None:
-        self.points.append({"step": self.step, "time": time.time(), **values})
-
-    def curve(self, name: str) -> tuple[list[float], list[float]]:
-        points = [point for point in self.points if name in point]
-        return [point["step"] for point in points], [point[name] for point in points]
-
-    @property
-    def score(self) -> float | None:
-        """Sliding-window macro F1 on the whole validation split, once the run is complete."""
-        return self.stride_scores.get(str(self.stride))
-
-    @property
-    def epochs_since_best(self) -> int:
-        return len(self.epoch_scores) - 1 - self.epoch_scores.index(max(self.epoch_scores))
+    member: SettingsT
+    data: DataT  # A `TokenisedCorpus` if the member reads tokens, and otherwise the `Corpus`.
+    training_rows: Location  # A file with the hash of each training row.
+    resources: Resources = field(default_factory=Resources)
+    hooks: Hooks = field(default_factory=Hooks)
+    board: Board = field(default_factory=LocalBoard)

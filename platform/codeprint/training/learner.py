@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from transformers import get_scheduler
 
+from codeprint.arrays import Ints
 from codeprint.config import Train
-from codeprint.corpus.plan import Step
-from codeprint.corpus.sampling import Ints
-from codeprint.model.packing import to_device, worker_share
-from codeprint.training import team
+from codeprint.nn.packing import to_device, worker_share
+from codeprint.training import distributed
 from codeprint.training.objective import Objective
+from codeprint.training.plan import Step
 
 
 class Learner:
@@ -34,14 +34,14 @@ class Learner:
         half = model.hardware.dtype == torch.float16
         self.scaler = torch.amp.GradScaler(device.type, enabled=half)
         self.shared = None
-        if team.size() > 1:
+        if distributed.world_size() > 1:
             self.shared = DistributedDataParallel(
                 objective,
                 broadcast_buffers=False,
-                find_unused_parameters=model.stack is None,
+                find_unused_parameters=model.packed is None,
                 gradient_as_bucket_view=True,
             )
-        elif device.type == "cpu" and model.stack:
+        elif device.type == "cpu" and model.packed:
             # Add each micro-batch's few rows into one standing gradient. Otherwise every backward
             # pass allocates and zeroes a table as large as the vocabulary.
             table: Any = model.encoder.get_input_embeddings()
@@ -64,7 +64,9 @@ class Learner:
         if not self.model.training:
             self.model.train()
         device = self.model.hardware.device
-        mine = worker_share([len(window) for window in step.windows], team.rank(), team.size())
+        mine = worker_share(
+            [len(window) for window in step.windows], distributed.rank(), distributed.world_size()
+        )
         # Every worker sees all the step's classes, so the total weight needs no communication.
         scale = 1 / self.objective.total_weight(step.classes)
         if not mine:  # A worker without rows must still join the reduction, with nothing to add.
@@ -78,7 +80,7 @@ class Learner:
                 classes = to_device(step.classes[rows], device)
                 loss, features = (self.shared or self.objective)(batch, classes)
                 # DDP averages, and we want a sum.
-                self.scaler.scale(loss * (scale * team.size())).backward()
+                self.scaler.scale(loss * (scale * distributed.world_size())).backward()
             total += loss.detach() * scale
             seen += [(rows, features)] if scale else []
         if self.objective.settings.contrastive:

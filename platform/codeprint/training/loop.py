@@ -3,179 +3,181 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
 
 import numpy as np
 import torch
 
-from codeprint.corpus.plan import Plan, Step
-from codeprint.model.backbones import load_encoder
-from codeprint.model.classifier import Classifier
-from codeprint.model.hardware import Hardware
-from codeprint.model.store import Logits, SavedMember
-from codeprint.model.weights import save_member
+from codeprint.arrays import Logits
+from codeprint.config import TransformerSettings
+from codeprint.nn.backbones import load_encoder
+from codeprint.nn.classifier import Classifier
+from codeprint.nn.hardware import Hardware
 from codeprint.storage import Location
-from codeprint.training import checkpoint, halving, team
-from codeprint.training.job import WARM, History, Job
+from codeprint.training import checkpoint, distributed
+from codeprint.training.job import Job, TokenisedCorpus
 from codeprint.training.learner import Learner
 from codeprint.training.objective import Objective
+from codeprint.training.plan import Plan, Step
 from codeprint.training.validation import Diverged, Validation
 
-# Gives the plan's steps from a step number on.
-Feed = Callable[[Plan, int], Iterator[Step]]
+# Stores the trained model, with the stride that was chosen and the validation logits at it.
+Save = Callable[[Classifier, int, Logits], None]
 
 
-def fit(job: Job, feed: Feed, *, gpu: bool = True) -> None:
-    """Train `job`, or go on from its checkpoint. The folder's history tells how it ended."""
-    run = Run(job, gpu)
-    try:
-        run.train(feed(run.plan, run.history.step))
-        if run.history.outcome == "running":
-            run.finish()
-    except Diverged as error:
-        run.history.outcome = "failed"
-        run.history.reason = f"{error} at step {run.history.step}. Try a lower train.lr."
-    team.from_leader(run.close)
-
-
-class Run:
-    def __init__(self, job: Job, gpu: bool) -> None:
-        self.job, self.plan = job, job.plan()
-        encoder, train = job.settings.encoder, job.settings.train
-        budget, compile = job.resources.micro_batch_tokens, job.resources.compile
-        hardware = Hardware.detect(train.precision, budget, gpu=gpu, compile=compile)
-        torch.manual_seed(train.seed)
-        classes, steps = len(job.data.labels), self.plan.total_steps
-        self.model = Classifier(
-            load_encoder(encoder, job.data.source),
-            job.data.frame,
-            encoder.pooling,
-            classes,
-            hardware,
-        )
-        self.objective = Objective(self.model, job.settings.loss, *self.plan.class_counts())
-        self.learner = Learner(self.objective, train, steps)
+class Trainer:
+    def __init__(self, job: Job[TransformerSettings, TokenisedCorpus], *, gpu: bool) -> None:
+        self.job, self.settings = job, job.member
+        self.plan = Plan(job.data.train, job.member, job.data.tokenisation.tokens_in_window)
+        self.model = self._build_model(gpu)
+        self.objective = Objective(self.model, self.settings.loss, *self.plan.class_counts())
+        self.learner = Learner(self.objective, self.settings.train, self.plan.total_steps)
         self.validation = Validation(job, self.model)
-        self.warm_steps = job.contest.warm_steps(steps) if job.contest else 0
-        self.history, self.best = checkpoint.restore(team.from_leader(self._start), self.learner)
-        self.best_logits: Logits | None = None
-        self.history.total_steps, self.history.epoch_steps = steps, self.plan.epoch_steps
-        self.history.path = f"{'packed' if self.model.packs else 'padded'} {hardware}"
-        if self.model.packs and (stack := self.model.stack):
-            # A backward pass costs two forward ones, and a window is about half full.
-            rows = (steps - self.history.step) * train.batch // team.size()
-            stack.expect(3 * rows * job.settings.windows.size // 2)
-            self.history.path += ", compiled" if stack.compiled else ""
-        self.saved_at = time.monotonic()
+        self.warm_start = job.hooks.warm_start(self.plan.total_steps)
+        self.warm_steps = self.warm_start.steps if self.warm_start else 0
 
-    def train(self, steps: Iterator[Step]) -> None:
-        history, contest = self.history, self.job.contest
-        total, warm_steps = history.total_steps, self.warm_steps
-        rungs = halving.rungs(total, contest.search, warm_steps) if contest else {}
-        if contest and contest.warm and history.step < warm_steps:
-            self.objective.use(contest.warm)
-        every = int(np.clip(total // 100, 5, 100))
+        start = distributed.on_main_worker(self._folder_to_start_from)
+        self.history, self.best_weights = checkpoint.restore(start, self.learner)
+        self.best_logits: Logits | None = None
+        self.history.total_steps = self.plan.total_steps
+        self.history.epoch_steps = self.plan.epoch_steps
+        self._announce_work()
+        self.checkpointed_at = time.monotonic()
+
+    def fit(self, feed: Callable[[Plan, int], Iterator[Step]], save: Save) -> None:
+        """Train from the latest checkpoint on. The history in the job's folder tells the outcome.
+
+        `feed` gives the plan's steps, from a step number on.
+        """
+        history = self.history
+        try:
+            self._train(feed(self.plan, history.step))
+            if history.outcome == "running":
+                self._finish(save)
+        except Diverged as error:
+            history.outcome = "failed"
+            history.reason = f"{error} at step {history.step}. Try a lower train.lr."
+        distributed.on_main_worker(self._close)
+
+    def _train(self, steps: Iterator[Step]) -> None:
+        history = self.history
+        rungs = self.job.hooks.rungs(history.total_steps)
+        log_every = int(np.clip(history.total_steps // 100, 5, 100))
+        if self.warm_start and history.step < self.warm_steps:
+            self.objective.use(self.warm_start.loss)
+
         losses, tokens, since = [], 0, time.monotonic()
         while not self._out_of_patience() and (step := next(steps, None)):
             # Seeded by step, so that dropout after a resume is what it would have been.
-            torch.manual_seed(hash((self.job.settings.train.seed, history.step, team.rank())))
+            torch.manual_seed(hash((self.settings.train.seed, history.step, distributed.rank())))
             losses.append(self.learner.step(step))
-            tokens += sum(map(len, step.windows)) + len(step.windows) * self.model.frame.size
+            tokens += sum(len(window) + self.model.special_tokens.size for window in step.windows)
             history.step += 1
+
             epoch_ends = history.step % history.epoch_steps == 0
-            if history.step % every and not epoch_ends and history.step not in (warm_steps, *rungs):
-                continue  # Only from here on does the host wait for the device.
+            is_milestone = epoch_ends or history.step in rungs or history.step == self.warm_steps
+            if history.step % log_every and not is_milestone:
+                continue  # What follows makes the host wait for the device.
             self._log(float(torch.stack(losses).mean()), tokens, since)
-            if history.step in rungs and not self._survives(rungs[history.step]):
+            if history.step in rungs and self._is_pruned(rungs[history.step]):
                 history.outcome, history.reason = "pruned", f"Behind at {rungs[history.step]}"
                 return
-            if epoch_ends and history.epoch_steps < total:
-                self._judge_epoch()
-            if history.step == warm_steps:
-                self.objective.use(self.job.settings.loss)
-            team.from_leader(self._save)
+            if epoch_ends and history.epoch_steps < history.total_steps:
+                self._validate_epoch()
+            if history.step == self.warm_steps:
+                self.objective.use(self.settings.loss)
+            distributed.on_main_worker(self._save_progress)
             losses, tokens, since = [], 0, time.monotonic()
 
-    def finish(self) -> None:
-        """Score the best epoch at every stride, and save it as a member with the best one."""
-        job, history = self.job, self.history
-        if self.best:
-            self.model.load_state_dict(self.best)
-        strides = job.contest.strides if job.contest else (job.settings.windows.stride,)
+    def _finish(self, save: Save) -> None:
+        """Score the best epoch at every stride, and save it with the stride that is chosen."""
+        history, hooks = self.history, self.job.hooks
+        if self.best_weights:
+            self.model.load_state_dict(self.best_weights)
+        strides = hooks.strides_to_score(self.settings.windows)
         scores, logits = self.validation.final(strides, self.best_logits)
-        tolerance = job.contest.search.stride_tolerance if job.contest else 0
-        stride = halving.best_stride(scores, tolerance)
-        history.stride_scores = {str(key): score for key, score in scores.items()}
-        history.stride = stride
+        stride = hooks.choose_stride(scores)
+        history.stride_scores = {str(one): score for one, score in scores.items()}
+        history.stride, history.score = stride, scores[stride]
         if not history.epoch_scores:
             history.record(validation_macro_f1=scores[stride])
-        if team.rank() == 0:
-            settings = replace(job.settings, windows=replace(job.settings.windows, stride=stride))
-            data = job.data
-            provenance = data.provenance | {"run": job.key, "windows": asdict(settings.windows)}
-            member = SavedMember(
-                job.folder, job.name, settings, data.labels, data.frame, provenance
-            )
-            history.write(job.folder)
-            save_member(member, self.model, data.tokenizer, logits[stride])
+        if distributed.rank() == 0:
+            history.write(self.job.folder)
+            save(self.model, stride, logits[stride])
         history.outcome = "complete"  # Only now, so that it always means a saved member.
 
-    def close(self) -> None:
-        self.history.write(self.job.folder)
+    def _close(self) -> None:
+        self._report()
         if self.history.outcome != "failed":
             checkpoint.discard(self.job.folder)
 
+    def _build_model(self, gpu: bool) -> Classifier:
+        encoder, train = self.settings.encoder, self.settings.train
+        tokenisation = self.job.data.tokenisation
+        hardware = Hardware.detect(train.precision, self.job.resources, gpu=gpu)
+        torch.manual_seed(train.seed)
+        backbone = load_encoder(encoder, tokenisation.backbone)
+        classes = len(self.job.data.labels)
+        return Classifier(backbone, tokenisation.special_tokens, encoder.pooling, classes, hardware)
+
+    def _announce_work(self) -> None:
+        """Tell the model how much work is left, so that it can decide whether to compile."""
+        steps = self.history.total_steps - self.history.step
+        rows = steps * self.settings.train.batch // distributed.world_size()
+        # A backward pass costs two forward ones, and a window is about half full.
+        self.model.expect_tokens(3 * rows * self.settings.windows.size // 2)
+
     def _log(self, own_loss: float, tokens: int, since: float) -> None:
-        loss = sum(team.gather(own_loss))
+        loss = sum(distributed.gather(own_loss))
         if not math.isfinite(loss):
             raise Diverged("The loss is not finite")
-        lr, speed = (
-            float(self.learner.schedule.get_last_lr()[0]),
-            tokens / (time.monotonic() - since),
-        )
+        lr = float(self.learner.schedule.get_last_lr()[0])
+        speed = tokens / (time.monotonic() - since)
+        self.history.path = self.model.code_path
         self.history.record(loss=loss, lr=lr, tokens_per_second=speed)
 
-    def _judge_epoch(self) -> None:
+    def _validate_epoch(self) -> None:
         score, logits = self.validation.check()
         self.history.record(validation_macro_f1=score)
         self.history.epoch_scores.append(score)
         if self.history.epochs_since_best == 0:
-            self.best = {k: v.to("cpu", copy=True) for k, v in self.model.state_dict().items()}
+            weights = self.model.state_dict()
+            self.best_weights = {name: one.to("cpu", copy=True) for name, one in weights.items()}
             self.best_logits = logits
 
     def _out_of_patience(self) -> bool:
-        patience = self.job.settings.train.patience
-        return bool(
-            patience and self.history.epoch_scores and self.history.epochs_since_best >= patience
-        )
+        patience = self.settings.train.patience
+        if not (patience and self.history.epoch_scores):
+            return False
+        return self.history.epochs_since_best >= patience
 
-    def _survives(self, rung: str) -> bool:
-        contest, folder = self.job.contest, self.job.folder
-        assert contest is not None
-        score = self.history.checks[rung] = self.validation.check()[0]
+    def _is_pruned(self, rung: str) -> bool:
+        score, _ = self.validation.check()
+        self.history.checks[rung] = score
         self.history.record(check_macro_f1=score)
+        job = self.job
+        return distributed.on_main_worker(lambda: job.hooks.should_prune(job, rung, score))
 
-        def decide() -> bool:
-            others = [f for f in folder.parent.children() if f != folder and f.is_folder()]
-            checks = [History.read(other).checks for other in others]
-            rivals = [check[rung] for check in checks if rung in check]
-            return halving.survives(score, rivals, contest.search.reduction)
-
-        return not contest.can_lose or team.from_leader(decide)
-
-    def _start(self) -> Location:
-        """The run's own checkpoint or else, if a rival has already taken the shared steps, that."""
-        own, shared = self.job.folder, self.job.folder.parent / WARM
+    def _folder_to_start_from(self) -> Location:
+        """The run's own, unless it has no checkpoint and another run has left the warm start."""
+        own = self.job.folder
         checkpoint.remove_drafts(own)
-        fresh = self.warm_steps and not (own / checkpoint.FILE).exists()
-        return shared if fresh and (shared / checkpoint.FILE).exists() else own
+        warm = self.warm_start
+        if warm and not checkpoint.exists(own) and checkpoint.exists(warm.folder):
+            return warm.folder
+        return own
 
-    def _save(self) -> None:
-        history, folder = self.history, self.job.folder
-        due = time.monotonic() - self.saved_at >= 60 * self.job.resources.checkpoint_minutes
-        if history.step == self.warm_steps:
-            checkpoint.save(folder.parent / WARM, self.learner, history, self.best)
-        if due or (history.step % history.epoch_steps == 0 and history.step < history.total_steps):
-            checkpoint.save(folder, self.learner, history, self.best)
-            self.saved_at = time.monotonic()
-        history.write(folder)
+    def _save_progress(self) -> None:
+        history = self.history
+        if self.warm_start and history.step == self.warm_steps:
+            checkpoint.save(self.warm_start.folder, self.learner, history, self.best_weights)
+        minutes = (time.monotonic() - self.checkpointed_at) / 60
+        epoch_ends = history.step % history.epoch_steps == 0
+        between_epochs = epoch_ends and history.step < history.total_steps
+        if between_epochs or minutes >= self.job.resources.checkpoint_minutes:
+            checkpoint.save(self.job.folder, self.learner, history, self.best_weights)
+            self.checkpointed_at = time.monotonic()
+        self._report()
+
+    def _report(self) -> None:
+        self.history.write(self.job.folder)
+        self.job.board.publish(self.job.key, self.history)

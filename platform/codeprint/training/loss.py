@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from codeprint.arrays import Ints
 from codeprint.config import Loss
-from codeprint.corpus.sampling import Ints
 
 
 def class_weights(counts: Ints, exponent: float) -> NDArray[np.float32]:

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from codeprint.arrays import Ints
 from codeprint.config import Loss
-from codeprint.corpus.sampling import Ints
-from codeprint.model.classifier import Classifier
-from codeprint.model.packing import Packed, to_device
-from codeprint.training.contrast import Contrast
+from codeprint.nn.classifier import Classifier
+from codeprint.nn.packing import Packed, to_device
+from codeprint.training.contrastive import ContrastiveLoss
 from codeprint.training.loss import class_weights, row_losses
 
 
@@ -22,7 +22,7 @@ class Objective(nn.Module):
         self.model, self.counts, device = model, counts, model.hardware.device
         self.stands_for = (counts / drawn).astype("float32")
         self.device_stands_for = to_device(self.stands_for, device)
-        self.contrast = Contrast(len(counts), model.head.in_features).to(device)
+        self.contrast = ContrastiveLoss(len(counts), model.head.in_features).to(device)
         self.use(settings)
 
     def use(self, settings: Loss) -> None:

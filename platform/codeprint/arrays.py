@@ -1,0 +1,42 @@
+"""The array types that the package passes around, and their forms in Arrow and on disk."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from codeprint.storage import Location
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Logits = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+Arrays = dict[str, NDArray[Any]]
+
+
+def as_rows(column: pa.ListArray | pa.ChunkedArray) -> list[NDArray[Any]]:
+    """One array for each row of a list column. Each is a view, not a copy."""
+    lists = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    values = lists.values.to_numpy()
+    return [values[start:stop] for start, stop in pairwise(lists.offsets.to_pylist())]
+
+
+def as_column(rows: Sequence[NDArray[Any]]) -> pa.ListArray:
+    offsets = np.cumsum([0, *map(len, rows)], dtype=np.int32)
+    return pa.ListArray.from_arrays(offsets, np.concatenate(rows))
+
+
+def read_arrays(file: Location) -> Arrays:
+    with file.open() as stream:
+        return safetensors.numpy.load(stream.read())
+
+
+def write_arrays(file: Location, arrays: Arrays) -> None:
+    # safetensors writes an array's memory as it lies, and reads it back in row order.
+    ordered = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    with file.create() as stream:
+        stream.write(safetensors.numpy.save(ordered))

@@ -1,0 +1,1 @@
+"""Checks of a corpus: duplicates, label errors and class balance."""

@@ -1,0 +1,1 @@
+"""Where rows come from: tables, source trees, the hub and the demo."""

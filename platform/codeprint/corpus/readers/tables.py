@@ -1,0 +1,155 @@
+"""Streams a Parquet, CSV, TSV or JSON Lines file as Arrow tables of text columns."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from codeprint.corpus.readers.delimited import Header, csv_rows, find_header, json_rows, json_text
+from codeprint.errors import UserError
+from codeprint.storage import Location
+
+SUFFIX = re.compile(r"\.(?:((?i:parquet))|((?i:csv|tsv|jsonl))(?:\.(?:gz|bz2|zst|lz4))?)$")
+FORMATS = ".parquet, .csv, .tsv or .jsonl"
+BATCH_ROWS, BATCH_BYTES = 1024, 16 << 20
+
+
+def format_of(file: Location) -> str | None:
+    match = SUFFIX.search(file.name)
+    return (match[1] or match[2]).lower() if match else None
+
+
+def find_column(schema: pa.Schema, name: str) -> str | None:
+    """The column as the file spells it, in any letter case."""
+    matches = [column for column in schema.names if column.strip().lower() == name.strip().lower()]
+    if len(matches) > 1 and matches.count(name) != 1:
+        raise UserError(f"The columns {matches} could each be {name!r}. Rename all but one.")
+    return name if name in matches else next(iter(matches), None)
+
+
+@dataclass(frozen=True)
+class Table:
+    place: Location
+    schema: pa.Schema  # Integer types are kept, so that integer ids can be written back.
+    key: str
+    header: Header | None = None
+
+    @classmethod
+    def open(cls, file: Location, key: str) -> "Table":
+        """`key` is a column that the file should have. A CSV's header is known by it."""
+        if format_of(file) is None:
+            raise UserError(
+                f"Can't read {file}: its name must end in {FORMATS}. "
+                "The last three may add .gz, .bz2, .zst or .lz4."
+            )
+        header = None
+        with _reading(file):
+            if format_of(file) == "parquet":
+                with file.open() as stream:
+                    reader = parquet.ParquetFile(stream)
+                schema = reader.schema_arrow
+                for name in _pandas_ranges(reader):
+                    schema = schema.append(pa.field(name, pa.int64()))
+            elif format_of(file) == "jsonl":
+                schema = _json_schema(file, key)
+            else:
+                header = find_header(file, key)
+                schema = pa.schema((name, pa.string()) for name in header.names if name)
+        try:
+            return cls(file, schema, find_column(schema, key) or key, header)
+        except UserError as error:
+            raise UserError(f"{file}: {error}") from error
+
+    @property
+    def files(self) -> tuple[Location, ...]:
+        return (self.place,)
+
+    def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        own = [find_column(self.schema, column) or column for column in columns]
+        with _reading(self.place):
+            if self.header:
+                places = [self.header.names.index(name) for name in own]
+                rows = csv_rows(self.place, self.header)
+                yield from batches(([row[i] for i in places] for row in rows), columns)
+            elif format_of(self.place) == "jsonl":
+                records = json_rows(self.place, self.key)
+                yield from batches(([json_text(r.get(n)) for n in own] for r in records), columns)
+            else:
+                yield from (pa.table(cells, names=columns) for cells in self._parquet(own))
+
+    def class_names(self, column: str) -> dict[str, str]:
+        """The label map that Hugging Face's `datasets` keeps inside a Parquet file."""
+        info = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        names = info.get("features", {}).get(find_column(self.schema, column), {}).get("names", [])
+        return {str(i): name for i, name in enumerate(names)}
+
+    def _parquet(self, columns: list[str]) -> Iterator[list[pa.Array]]:
+        with self.place.open() as stream:
+            reader = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            ranges, start = _pandas_ranges(reader), 0
+            groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+            row_bytes = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
+            size = min(BATCH_ROWS, BATCH_BYTES // (row_bytes + 1) + 1)
+            stored = [name for name in dict.fromkeys(columns) if name not in ranges]
+            for block in reader.iter_batches(size, columns=stored):
+                rows = slice(start, start := start + len(block))
+                yield [
+                    _as_text(pa.array(ranges[name][rows]) if name in ranges else block[name])
+                    for name in columns
+                ]
+
+
+def batches(rows: Iterable[list[str | None]], columns: Sequence[str]) -> Iterator[pa.Table]:
+    def table() -> pa.Table:
+        return pa.table([pa.array(c, pa.string()) for c in zip(*batch, strict=True)], names=columns)
+
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[0] or "")  # Code is read first, or alone.
+        if len(batch) == BATCH_ROWS or size >= BATCH_BYTES:
+            yield table()
+            batch, size = [], 0
+    if batch:
+        yield table()
+
+
+@contextmanager
+def _reading(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"Can't read {file}: {error}") from error
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+    return cells.cast(pa.string())
+
+
+def _pandas_ranges(file: parquet.ParquetFile) -> dict[str, range]:
+    """pandas stores an evenly spaced index as its ends alone, even when that index is the id."""
+    schema = file.schema_arrow
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", [])
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+    }
+    # Rows that were filtered since then make the note stale.
+    return {name: ids for name, ids in ranges.items() if len(ids) == file.metadata.num_rows}
+
+
+def _json_schema(file: Location, key: str) -> pa.Schema:
+    whole: dict[str, bool] = {}
+    for row in islice(json_rows(file, key), BATCH_ROWS):
+        whole |= {name: whole.get(name, True) and type(cell) is int for name, cell in row.items()}
+    if not whole:
+        raise UserError(f"{file} has no rows.")
+    return pa.schema({name: pa.int64() if whole[name] else pa.string() for name in whole})

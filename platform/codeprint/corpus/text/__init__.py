@@ -1,0 +1,1 @@
+"""Code as text: its normal form, its language and its comments."""

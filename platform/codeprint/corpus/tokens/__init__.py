@@ -1,0 +1,1 @@
+"""Code as token ids: the tokenizer, the cache and windows."""

@@ -1,0 +1,70 @@
+"""Code to token ids, whole and without special tokens. Each window gets its own later."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+from tokenizers import Tokenizer
+
+from codeprint.config import Windows
+from codeprint.corpus.text.normalisation import normalised
+from codeprint.corpus.text.preprocess import strip_comments
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    """The special tokens around every window."""
+
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.prefix) + len(self.suffix)
+
+
+@dataclass(frozen=True)
+class CodeTokenizer:
+    definition: str  # The text of a tokenizer.json.
+    strip_comments: bool
+
+    def __call__(self, texts: Sequence[str]) -> pa.ListArray:
+        texts = [normalised(text) for text in texts]
+        if self.strip_comments:
+            texts = [strip_comments(text) for text in texts]
+        encoded = _build(self.definition).encode_batch_fast(texts, add_special_tokens=False)
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+        ids = np.fromiter(chain.from_iterable(row.ids for row in encoded), np.int32, offsets[-1])
+        return pa.ListArray.from_arrays(offsets, ids)
+
+    def narrowest_type(self) -> pa.DataType:
+        """The smallest Arrow type that holds a column of its token ids."""
+        fits = _build(self.definition).get_vocab_size() <= 1 << 16
+        return pa.list_(pa.uint16() if fits else pa.int32())
+
+
+@dataclass(frozen=True)
+class Tokenisation:
+    """How a member turns text into windows of tokens."""
+
+    backbone: str  # A hub name, or an absolute path: Ray's workers change directory.
+    tokenizer: CodeTokenizer
+    special_tokens: SpecialTokens
+    windows: Windows
+
+    @property
+    def tokens_in_window(self) -> int:
+        """The most tokens of code that a window holds."""
+        return self.windows.size - self.special_tokens.size
+
+
+@lru_cache(maxsize=8)
+def _build(definition: str) -> Tokenizer:
+    tokenizer = Tokenizer.from_str(definition)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True  # "</s>" in code is text.
+    return tokenizer

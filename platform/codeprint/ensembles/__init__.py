@@ -1,0 +1,1 @@
+"""A saved model, and how its members' logits become one prediction."""

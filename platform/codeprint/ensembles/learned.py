@@ -1,0 +1,89 @@
+"""The learned vote as a model stores it: the combiner, and the words that training saw."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codeprint.arrays import Logits, read_arrays, write_arrays
+from codeprint.config import Ensemble
+from codeprint.corpus.sources import Corpus
+from codeprint.corpus.text.normalisation import NORMALISATION_VERSION
+from codeprint.corpus.text.parsing import ParsedCode
+from codeprint.ensembles.combiner import Combiner, accusations_allowed
+from codeprint.ensembles.familiarity import SAMPLE_ROWS, rarity, word_shares
+from codeprint.ensembles.voting import Decisions
+from codeprint.errors import unknown
+from codeprint.formats import Versions, migrate_combiner
+from codeprint.members.interface import Batch, SavedMember
+from codeprint.storage import Location
+
+COMBINER, WORDS = "combiner.json", "words.safetensors"
+
+
+@dataclass(frozen=True)
+class LearnedVote:
+    VERSIONS: ClassVar = Versions(features=1, normalisation=NORMALISATION_VERSION)
+
+    combiner: Combiner
+    word_shares: NDArray[np.float32]
+
+    @classmethod
+    def fit(
+        cls,
+        members: Mapping[str, SavedMember],
+        logits: Mapping[str, Logits],
+        corpus: Corpus,
+        settings: Ensemble,
+    ) -> tuple["LearnedVote", Decisions]:
+        """The vote, from the members' validation `logits`, and its out-of-fold decisions there."""
+        from codeprint.ensembles.stacking import Stacking  # It imports scikit-learn.
+
+        sample = corpus.train.sample(SAMPLE_ROWS)
+        shares = word_shares(map(ParsedCode.of, sample.texts()))
+        stacking = Stacking(
+            logits=logits,
+            rarity=rarity(shares, map(ParsedCode.of, corpus.validation.texts())),
+            truth=corpus.classes(corpus.validation),
+            shares=np.bincount(corpus.classes(corpus.train)) / len(corpus.train),
+            human=human_class(settings, corpus),
+            transferring=[name for name, member in members.items() if member.settings.transfers],
+        )
+        combiner, decisions = stacking.fit(settings.false_accusations)
+        return cls(combiner, shares), decisions
+
+    @classmethod
+    def read(cls, folder: Location) -> "LearnedVote":
+        combiner = Combiner(**migrate_combiner((folder / COMBINER).read_json()))
+        return cls(combiner, read_arrays(folder / WORDS)["shares"])
+
+    def write(self, folder: Location) -> None:
+        write_arrays(folder / WORDS, {"shares": self.word_shares})
+        (folder / COMBINER).write_json(asdict(self.combiner))
+
+    def decide(
+        self, logits: Mapping[str, Logits], batch: Batch, false_accusations: float | None = None
+    ) -> Decisions:
+        rarities = rarity(self.word_shares, batch.parsed)
+        return self.combiner.decide(logits, rarities, false_accusations)
+
+
+def check_vote(settings: Ensemble, corpus: Corpus) -> None:
+    """Refuse settings that no vote on this corpus could honour."""
+    human = human_class(settings, corpus)
+    if settings.false_accusations:
+        rows = None if human is None else int((corpus.classes(corpus.validation) == human).sum())
+        accusations_allowed(settings.false_accusations, rows)
+
+
+def human_class(settings: Ensemble, corpus: Corpus) -> int | None:
+    labels = corpus.labels
+    if settings.human is None:
+        names = [name.lower() for name in labels.names]
+        return names.index("human") if "human" in names else None
+    for spellings in (labels.values, labels.names):
+        if settings.human in spellings:
+            return spellings.index(settings.human)
+    raise unknown("class in ensemble.human", settings.human, labels.names)

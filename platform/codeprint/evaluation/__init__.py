@@ -1,1 +1,0 @@
-"""The report: what it finds, and its page."""

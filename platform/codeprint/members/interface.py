@@ -1,0 +1,192 @@
+"""What every kind of member implements, and what it is given to do so."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+
+from codeprint.arrays import Ints, Logits
+from codeprint.config import Resources, identity_of
+from codeprint.corpus.labels import Labels
+from codeprint.corpus.row_hashes import RowHashes, read_row_hashes
+from codeprint.corpus.splits import Split
+from codeprint.corpus.text.normalisation import NORMALISATION_VERSION
+from codeprint.corpus.text.parsing import ParsedCode
+from codeprint.corpus.tokens.tokenizer import Tokenisation
+from codeprint.formats import FORMAT, MANIFEST, Versions
+from codeprint.storage import Location
+from codeprint.training.history import HISTORY, History
+from codeprint.training.job import Job
+from codeprint.training.plan import Plan, Step
+
+WEIGHTS = "model.safetensors"
+VALIDATION_LOGITS = "validation.npz"
+TRAINING_ROWS = "training_rows.safetensors"
+
+
+@dataclass
+class Batch:
+    """Rows to score. Members share the work of parsing them."""
+
+    texts: Sequence[str]
+
+    @cached_property
+    def parsed(self) -> list[ParsedCode]:
+        return [ParsedCode.of(text) for text in self.texts]
+
+
+Scorer = Callable[[Batch], Logits]  # A loaded member. The logits are [rows, classes].
+
+
+class Streams(Protocol):
+    """The ways in which a member can read its data while it is fitted."""
+
+    def steps(self, plan: Plan, first_step: int) -> Iterator[Step]:
+        """The plan's steps, from `first_step` on."""
+
+    def features(
+        self,
+        split: Split,
+        extract: Callable[[list[str]], Mapping[str, pa.Array]],
+        shard_rows: int,
+        positions: Ints | None = None,
+    ) -> Iterator[pa.Table]:
+        """Tables of `shard_rows` rows, with the column `row` and those that `extract` gives.
+
+        The rows come in order or, with `positions`, row i comes at `positions[i]`.
+        """
+
+
+@dataclass(frozen=True)
+class Member(ABC):
+    """A kind of member is a subclass, and its dataclass fields are its settings."""
+
+    kind: ClassVar[str]
+    # Raise this whenever a change would alter what a saved member predicts. `load` must go on
+    # computing the features of every earlier version.
+    features_version: ClassVar[int] = 1
+    files: ClassVar[tuple[str, ...]] = (WEIGHTS,)  # Those that `fit` writes for `load`.
+    uses_gpu: ClassVar[bool] = False  # If not, it is a light member, and is fitted on the driver.
+    transfers: ClassVar[bool] = False  # Whether it is trusted on unfamiliar code.
+    adjustable: ClassVar[tuple[str, ...]] = ()  # The settings that may change after training.
+
+    @staticmethod
+    @abstractmethod
+    def fit(jobs: Sequence[Job[Any, Any]], streams: Streams, *, gpu: bool) -> None:
+        """Train each job, save it with `save_member`, and then write its `History`.
+
+        Light members that share this function come in one call, so that they can share a pass over
+        the corpus.
+        """
+
+    @abstractmethod
+    def load(self, saved: "SavedMember", resources: Resources, *, gpu: bool) -> Scorer: ...
+
+    def tokenisation(self) -> Tokenisation | None:
+        """How it reads tokens, or None if it reads text. Refuses settings that can't work."""
+        return None
+
+    @property
+    def data_parallel_batch(self) -> int | None:
+        """The rows of a step, if several workers can share them."""
+        return None
+
+    def shortened(self, share: float, epochs: int | None) -> Self:
+        """For a trial: this member on a share of its rows and for fewer epochs, if it can be."""
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides what it learns from given data."""
+        return {"kind": self.kind} | identity_of(self)
+
+    def scoring_identity(self) -> dict[str, Any]:
+        """The part of its logits' identity that `adjustable` settings can change."""
+        return {}
+
+
+@dataclass(frozen=True)
+class SavedMember:
+    """A trained member's folder, as its manifest describes it."""
+
+    folder: Location
+    name: str
+    settings: Member
+    labels: Labels
+    versions: Versions
+    details: dict[str, Any]  # Whatever else its kind needs in `load`.
+    provenance: dict[str, Any]
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides its logits, wherever it is stored."""
+        return {"run": self.provenance["run"]} | self.settings.scoring_identity()
+
+    def history(self) -> History:
+        if (self.folder / HISTORY).exists():
+            return History.read(self.folder)
+        # A light member of format 1 has only its score.
+        return History(outcome="complete", score=self.provenance["macro_f1"])
+
+    def training_rows(self) -> RowHashes | None:
+        """The hashes of the rows that it was trained on. Format 1 did not record them."""
+        file = self.folder / TRAINING_ROWS
+        return read_row_hashes(file) if file.exists() else None
+
+    def validation_logits(self) -> Logits:
+        """[validation rows, classes], in the split's own order."""
+        with (self.folder / VALIDATION_LOGITS).open() as stream:
+            return np.load(stream)["logits"]
+
+    def has_logits_for(self, fingerprint: str) -> bool:
+        """Whether `validation_logits` are this corpus's, under the present settings."""
+        same_settings = self.provenance["scoring"] == self.settings.scoring_identity()
+        return same_settings and self.provenance["data"] == fingerprint
+
+    def copy_to(self, folder: Location, name: str) -> None:
+        for file in (*self.settings.files, VALIDATION_LOGITS):
+            (self.folder / file).copy_to(folder / file)
+        if (self.folder / TRAINING_ROWS).exists():
+            (self.folder / TRAINING_ROWS).copy_to(folder / TRAINING_ROWS)
+        self.history().write(folder)
+        replace(self, folder=folder, name=name).write_manifest()
+
+    def write_manifest(self) -> None:
+        """This comes last, since it marks the folder as a finished model."""
+        manifest = {
+            "format": FORMAT,
+            "kind": self.settings.kind,
+            "name": self.name,
+            "labels": asdict(self.labels),
+            "versions": asdict(self.versions),
+            "settings": asdict(self.settings),
+            "details": self.details,
+            "provenance": self.provenance,
+        }
+        (self.folder / MANIFEST).write_json(manifest)
+
+
+def save_member(
+    job: Job[Member, Any],
+    validation_logits: Logits,
+    details: dict[str, Any] | None = None,
+    libraries: dict[str, str] | None = None,
+) -> None:
+    """Complete the job's folder, in which the member's own `files` already are."""
+    member, folder = job.member, job.folder
+    with (folder / VALIDATION_LOGITS).create() as stream:
+        np.savez(stream, logits=validation_logits)
+    job.training_rows.copy_to(folder / TRAINING_ROWS)
+    provenance = {
+        "run": job.key,
+        "data": job.data.fingerprint,
+        "scoring": member.scoring_identity(),
+        "libraries": libraries or {},
+    }
+    versions = Versions(member.features_version, NORMALISATION_VERSION)
+    saved = SavedMember(
+        folder, job.name, member, job.data.labels, versions, details or {}, provenance
+    )
+    saved.write_manifest()

@@ -1,0 +1,1 @@
+"""The measures of code that `habits` and `style` read, and their scaling."""

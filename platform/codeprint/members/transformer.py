@@ -1,0 +1,98 @@
+"""A fine-tuned Hugging Face encoder. Its folder is also a plain Hugging Face checkpoint.
+
+torch is imported only by the methods that need it, so that reading a recipe stays quick.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from codeprint.arrays import Logits
+from codeprint.config import Resources, TransformerSettings, from_dict, identity_of
+from codeprint.corpus.tokens.tokenizer import CodeTokenizer, SpecialTokens, Tokenisation
+from codeprint.members.interface import WEIGHTS, Member, SavedMember, Scorer, Streams, save_member
+from codeprint.storage import Location
+from codeprint.training.job import Job, TokenisedCorpus
+
+if TYPE_CHECKING:
+    from codeprint.nn.classifier import Classifier
+
+HEAD, TOKENIZER = "head.safetensors", "tokenizer.json"
+TransformerJob = Job["Transformer", TokenisedCorpus]
+
+
+@dataclass(frozen=True)
+class Transformer(TransformerSettings, Member):
+    kind = "transformer"
+    files = ("config.json", WEIGHTS, HEAD, TOKENIZER)
+    uses_gpu = True
+    adjustable = ("windows.stride", "windows.limit", "train.precision")
+
+    @staticmethod
+    def fit(jobs: Sequence[TransformerJob], streams: Streams, *, gpu: bool) -> None:
+        from codeprint.training.loop import Trainer
+
+        for job in jobs:
+            Trainer(job, gpu=gpu).fit(streams.steps, partial(_save, job))
+
+    def load(self, saved: SavedMember, resources: Resources, *, gpu: bool) -> Scorer:
+        from safetensors.torch import load_file
+
+        from codeprint.nn.backbones import load_encoder
+        from codeprint.nn.classifier import Classifier
+        from codeprint.nn.hardware import Hardware
+        from codeprint.nn.scoring import score_texts
+
+        hardware = Hardware.detect(self.train.precision, resources, gpu=gpu)
+        special_tokens = from_dict(SpecialTokens, saved.details["special_tokens"])
+        pooling, classes = self.encoder.pooling, len(saved.labels)
+        with saved.folder.on_disk() as folder:
+            encoder = load_encoder(self.encoder, str(folder))
+            model = Classifier(encoder, special_tokens, pooling, classes, hardware).eval()
+            model.head.load_state_dict(load_file(folder / HEAD))
+            definition = (folder / TOKENIZER).read_text(encoding="utf-8")
+        tokenizer = CodeTokenizer(definition, self.encoder.strip_comments)
+        return lambda batch: score_texts(model, tokenizer, batch.texts, self.windows)
+
+    def tokenisation(self) -> Tokenisation:
+        from codeprint.nn.backbones import inspect_backbone
+
+        return inspect_backbone(self.encoder, self.windows)
+
+    @property
+    def data_parallel_batch(self) -> int:
+        return self.train.batch
+
+    def shortened(self, share: float, epochs: int | None) -> Self:
+        sampling = replace(self.sampling, share=self.sampling.share * share)
+        train = replace(self.train, epochs=epochs or self.train.epochs)
+        return replace(self, sampling=sampling, train=train)
+
+    def identity(self) -> dict[str, Any]:
+        """It leaves out the kind, as format 1 did, so that those runs still resume."""
+        return identity_of(self)
+
+    def scoring_identity(self) -> dict[str, Any]:
+        return {"windows": identity_of(self.windows), "precision": self.train.precision}
+
+
+def _save(job: TransformerJob, model: "Classifier", stride: int, logits: Logits) -> None:
+    from safetensors.torch import save_file
+
+    tokenisation = job.data.tokenisation
+    with tempfile.TemporaryDirectory() as scratch:
+        model.encoder.save_pretrained(scratch)
+        save_file(model.head.state_dict(), Path(scratch, HEAD))
+        Path(scratch, TOKENIZER).write_text(tokenisation.tokenizer.definition, encoding="utf-8")
+        Location.of(scratch).copy_to(job.folder)
+    member = replace(job.member, windows=replace(job.member.windows, stride=stride))
+    save_member(
+        replace(job, member=member),
+        logits,
+        details={"special_tokens": asdict(tokenisation.special_tokens)},
+        libraries={name: version(name) for name in ("torch", "transformers")},
+    )

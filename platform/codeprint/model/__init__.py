@@ -1,1 +1,0 @@
-"""Encoders, the packed path through them, and the folder that stores one."""

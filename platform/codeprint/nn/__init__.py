@@ -1,0 +1,1 @@
+"""The neural network: backbones, the packed path through them, and scoring."""

@@ -1,0 +1,57 @@
+"""The precision and micro-batch size that suit a device."""
+
+from dataclasses import dataclass
+
+import torch
+
+from codeprint.config import Resources
+
+# A CPU is fastest when activations stay in its caches. A GPU wants as much at once as fits.
+CPU_TOKENS = 2048
+GPU_TOKENS_PER_GIB = 512
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+    token_budget: int
+    compile: bool | None = None  # None: when the work is long enough to repay it.
+
+    @classmethod
+    def detect(
+        cls, precision: str, resources: Resources = Resources(), *, gpu: bool = True
+    ) -> "Hardware":
+        if gpu and torch.cuda.is_available():
+            device = torch.device("cuda", torch.cuda.current_device())
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            mixed = torch.bfloat16 if native else torch.float16
+            memory = torch.cuda.get_device_properties(device).total_memory
+            budget = min(memory >> 30, 64) * GPU_TOKENS_PER_GIB
+        else:
+            device, budget = torch.device("cpu"), CPU_TOKENS
+            mixed = torch.bfloat16 if _cpu_has_bf16() else torch.float32
+        dtype = mixed if precision == "mixed" else torch.float32
+        return cls(device, dtype, resources.micro_batch_tokens or budget, resources.compile)
+
+    def __str__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')} on {self.device.type}"
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def has_flash_attention(self) -> bool:
+        """It needs Ampere or later, as native bf16 does, and a 16-bit type."""
+        return self.is_gpu and self.dtype == torch.bfloat16
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+
+
+def _cpu_has_bf16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # A torch from before the public call.

@@ -1,0 +1,60 @@
+"""The one scoring function: a row's logits are the mean over its sliding windows."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from codeprint.arrays import Logits, as_rows
+from codeprint.config import Windows
+from codeprint.corpus.tokens.tokenizer import CodeTokenizer
+from codeprint.corpus.tokens.windows import Tokens, sliding_starts
+from codeprint.nn.classifier import Classifier
+
+CHUNK_ROWS = 512
+
+
+def score_texts(
+    model: Classifier, tokenizer: CodeTokenizer, texts: Sequence[str], windows: Windows
+) -> Logits:
+    """[rows, classes]. The next rows are tokenised while the model runs."""
+    chunks = [texts[start : start + CHUNK_ROWS] for start in range(0, len(texts), CHUNK_ROWS)]
+    with ThreadPoolExecutor(1) as ahead:
+        scored = [score(model, as_rows(ids), windows)[0] for ids in ahead.map(tokenizer, chunks)]
+    return np.concatenate(scored)
+
+
+def score(
+    model: Classifier, rows: Sequence[Tokens], windows: Windows, strides: Sequence[int] = ()
+) -> Logits:
+    """[strides, rows, classes], by default for the one stride in `windows`.
+
+    A window that several strides share is encoded once.
+    """
+    body = windows.size - model.special_tokens.size
+    strides = strides or [windows.stride]
+    slots: dict[tuple[int, int], int] = {}
+    used, counts = [], []
+    for stride in strides:
+        for row, tokens in enumerate(rows):
+            starts = sliding_starts(len(tokens), body, stride, windows.limit)
+            used += [slots.setdefault((row, start), len(slots)) for start in starts]
+            counts.append(len(starts))
+    logits = window_logits(model, [rows[row][start : start + body] for row, start in slots])
+    sums = np.add.reduceat(logits[used], np.cumsum([0, *counts[:-1]]))
+    means = (sums / np.array(counts)[:, None]).astype(np.float32)
+    return means.reshape(len(strides), len(rows), -1)
+
+
+@torch.no_grad()  # Unlike inference mode, this lets autocast keep its cast weights.
+def window_logits(model: Classifier, windows: Sequence[Tokens]) -> Logits:
+    if model.training:
+        model.eval()
+    model.expect_tokens(sum(map(len, windows)))
+    order, outputs = [], []
+    with model.hardware.autocast():
+        for group, batch in model.batches(windows):
+            order += group
+            outputs.append(model(batch))
+    return torch.cat(outputs).cpu().numpy()[np.argsort(order)]

@@ -1,0 +1,1 @@
+"""Recipes: the shipped ones, reading them, and overriding their settings."""

@@ -1,0 +1,55 @@
+"""Whether the probabilities mean what they say, and what each false-accusation rate costs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from codeprint.arrays import Floats, Ints
+from codeprint.ensembles.combiner import Combiner
+
+BINS = 10
+RATES = (0.1, 0.05, 0.01, 0.001)
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """For each tenth of the probability of the class called that has any rows."""
+
+    rows: Ints
+    confidence: Floats
+    accuracy: Floats
+
+    @classmethod
+    def of(cls, confidence: Floats, right: NDArray[np.bool_]) -> "Reliability":
+        _, bins = np.unique((confidence * BINS).astype(int).clip(0, BINS - 1), return_inverse=True)
+        rows = np.bincount(bins)
+        return cls(rows, np.bincount(bins, confidence) / rows, np.bincount(bins, right) / rows)
+
+    @property
+    def error(self) -> float:
+        """The expected calibration error."""
+        return float(np.average(abs(self.confidence - self.accuracy), weights=self.rows))
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    rate: float  # As chosen on validation.
+    accused: float  # The share of human rows that are called anything else.
+    caught: float  # The share of the other rows that are.
+
+
+def operating_points(
+    combiner: Combiner, truth: Ints, probabilities: Floats
+) -> list[OperatingPoint]:
+    """At each usual rate that validation had enough human rows for."""
+    humans, odds = (
+        truth == combiner.reference_class,
+        -logit(probabilities[:, combiner.reference_class]),
+    )
+    if humans.all() or not humans.any():
+        return []
+    rates = [rate for rate in RATES if rate * (len(combiner.human_odds) + 1) >= 1]
+    flagged = {rate: odds > combiner.threshold(rate) for rate in rates}
+    return [OperatingPoint(r, f[humans].mean(), f[~humans].mean()) for r, f in flagged.items()]

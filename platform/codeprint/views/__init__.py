@@ -1,1 +1,0 @@
-"""What `audit` and `predict` show to a person."""
