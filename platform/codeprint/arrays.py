@@ -31,7 +31,7 @@ def as_column(rows: Sequence[NDArray[Any]]) -> pa.ListArray:
 
 
 def read_arrays(file: Location) -> Arrays:
-    with file.open() as stream:
+    with file.reading(), file.open() as stream:
         return safetensors.numpy.load(stream.read())
 
 

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in a command, a recipe or the data. Exit status 2."""
 
 
+class DamagedFile(UserError):
+    """A file that codeprint stored is missing, or is not what it should be."""
+
+
 class RunError(RuntimeError):
     """Work that started and could not finish. Exit status 1."""
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from cluster_kit import AWS
+from codeprint.arrays import read_arrays
 from codeprint.errors import RunError, UserError
 from codeprint.storage import Location, lock
 from codeprint.training import checkpoint
@@ -51,6 +52,23 @@ def test_json_is_read_whole_while_it_is_being_replaced(folder):
     while writer.is_alive():
         sizes.append(len(file.read_json()))
     assert sizes == sorted(sizes)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"format": ', "cut short or damaged"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n", "git lfs pull"),
+        (None, "missing"),
+    ],
+)
+@pytest.mark.parametrize("read", [Location.read_json, read_arrays])
+def test_a_damaged_file_is_named_with_the_cause(folder, read, text, cause):
+    file = folder / "stored"
+    if text:
+        file.write_text(text)
+    with pytest.raises(UserError, match=f"Can't read .*stored.*{cause}"):
+        read(file)
 
 
 def test_no_secret_travels_with_a_location(bucket):

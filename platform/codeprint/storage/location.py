@@ -16,10 +16,11 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
-from codeprint.errors import UserError
+from codeprint.errors import DamagedFile, UserError
 
 UNFINISHED = ".unfinished"
 SECRET = re.compile(r"://[^/?]*:[^?]*@|[?&]sig=")
+LFS_POINTER = b"version https://git-lfs"
 OBJECT_STORES = ("s3", "gcs")  # An upload appears whole or not at all, and a move is a copy.
 
 
@@ -109,16 +110,36 @@ class Location:
             return file.read().decode("utf-8-sig")
 
     def read_json(self) -> Any:
-        text = self.read_text()
-        while True:
-            try:
-                return json.loads(text)
-            except ValueError:
-                # An object that is replaced while it is read comes cut to its former size.
-                again = self.read_text()
-                if again == text:
-                    raise
-                text = again
+        with self.reading():
+            text = self.read_text()
+            while True:
+                try:
+                    return json.loads(text)
+                except ValueError:
+                    # An object that is replaced while it is read comes cut to its former size.
+                    again = self.read_text()
+                    if again == text:
+                        raise
+                    text = again
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """For a block that parses this file. Its failure becomes a `DamagedFile` with the cause."""
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise DamagedFile(f"Can't read {self}: the file is missing.") from error
+        except (UserError, OSError, MemoryError):
+            raise
+        except Exception as error:  # Each parser has exceptions of its own.
+            with self.open() as stream:
+                start = stream.read(len(LFS_POINTER))
+            if start == LFS_POINTER:
+                cause = "it is a Git LFS pointer. Fetch the file itself with `git lfs pull`."
+            else:
+                detail = str(error).strip().partition("\n")[0][:200]
+                cause = f"it is cut short or damaged ({type(error).__name__}: {detail})."
+            raise DamagedFile(f"Can't read {self}: {cause}") from error
 
     @contextmanager
     def create(self) -> Iterator[pa.NativeFile]:
