@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import resource
 import socket
 import subprocess
 import sys
@@ -167,6 +168,12 @@ def run_command(*arguments, **options):
     return subprocess.run(
         command(*arguments), capture_output=True, text=True, timeout=300, check=False, **options
     )
+
+
+def memory_cap(gibibytes):
+    """Options for a subprocess that fails, and spares the machine, if its heap outgrows this."""
+    limit = int(gibibytes * 2**30)
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))}
 
 
 def wait_for(condition, seconds=180):

@@ -30,6 +30,11 @@ def as_column(rows: Sequence[NDArray[Any]]) -> pa.ListArray:
     return pa.ListArray.from_arrays(offsets, np.concatenate(rows))
 
 
+def one_hot(classes: Ints, count: int) -> Floats:
+    """[rows, count]. Indexing an identity matrix would take the square of `count`."""
+    return (classes[:, None] == np.arange(count)).astype(np.float64)
+
+
 def read_arrays(file: Location) -> Arrays:
     with file.reading(), file.open() as stream:
         return safetensors.numpy.load(stream.read())

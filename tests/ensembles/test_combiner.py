@@ -58,10 +58,13 @@ def test_on_unfamiliar_rows_the_member_that_transfers_decides(human):
     np.testing.assert_allclose(far.probabilities.sum(1), 1)
 
 
-def test_the_guard_never_adds_to_the_case_against_a_person():
-    combiner, _ = drawn(500, 0, (0.7, 0.2, 0.1)).fit()
-    new = drawn(2000, 1, (0.7, 0.2, 0.1))
-    near, far = (combiner.decide(new.logits, np.full(2000, rarity)) for rarity in (0.5, 2))
+@pytest.mark.parametrize("shares", [(0.7, 0.2, 0.1), (0.5, 0.5), (1 / 11,) * 11])
+@pytest.mark.parametrize("rarity", [0.97, 2])
+@pytest.mark.parametrize("rate", [None, 0.1])
+def test_the_guard_never_adds_to_the_case_against_a_person(shares, rarity, rate):
+    combiner, _ = drawn(500, 0, shares).fit()
+    new = drawn(2000, 1, shares)
+    near, far = (combiner.decide(new.logits, np.full(2000, one), rate) for one in (0.5, rarity))
     assert (far.probabilities[:, 0] >= near.probabilities[:, 0]).all()
     assert not far.classes[near.classes == 0].any()
 

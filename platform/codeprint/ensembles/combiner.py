@@ -48,19 +48,25 @@ class Combiner:
         boosted = log_softmax(others, 1) + self.boosts
         # Past these odds, the best of the other classes beats the reference once both are boosted.
         threshold = self.boosts[reference] - boosted.max(1)
+        if false_accusations is not None:
+            threshold = self.threshold(false_accusations)
+        is_other = odds > threshold
 
         if self.guard_weights:
             trust = np.interp(unfamiliarity, GUARD_RAMP, (0, 1))
             guarded = (1 - trust) * odds + trust * self._guard_odds(logits)
-            # The guard can clear a person, and never accuses one.
-            odds = np.minimum(odds, guarded) if self.reference_is_human else guarded
-            threshold *= 1 - trust
+            if false_accusations is None:
+                threshold = threshold * (1 - trust)  # The guard's own threshold is 0.
+            if self.reference_is_human:  # The guard can clear a person, and never accuses one.
+                odds = np.minimum(odds, guarded)
+                is_other &= odds > threshold
+            else:
+                odds = guarded
+                is_other = odds > threshold
 
         probabilities = softmax(others, 1) * expit(odds)[:, None]
         probabilities[:, reference] = expit(-odds)
-        if false_accusations is not None:
-            threshold = self.threshold(false_accusations)
-        classes = np.where(odds > threshold, boosted.argmax(1), reference)
+        classes = np.where(is_other, boosted.argmax(1), reference)
         return Decisions(classes, probabilities, unfamiliarity)
 
     def threshold(self, false_accusations: float) -> float:

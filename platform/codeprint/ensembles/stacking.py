@@ -9,10 +9,10 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, logit
 from sklearn.metrics import roc_auc_score
 
-from codeprint.arrays import Floats, Ints, Logits
+from codeprint.arrays import Floats, Ints, Logits, one_hot
 from codeprint.ensembles.combiner import Combiner
 from codeprint.ensembles.voting import Decisions
-from codeprint.metrics import macro_f1
+from codeprint.metrics import macro_f1_from_totals
 
 FOLDS = 5
 PULL = 2.0  # L2 penalty towards an even vote and no bias. It steadies classes with few rows.
@@ -111,7 +111,9 @@ def _regress(logits: Logits, truth: Ints, shares: Floats) -> tuple[Floats, Float
     """
     members, _, classes = logits.shape
     even = np.concatenate([np.full(members, 1 / members), np.zeros(1 + classes)])
-    wide, targets, prior = logits.astype(np.float64), np.eye(classes)[truth], np.log(shares)
+    wide = logits.astype(np.float64)
+    targets = one_hot(truth, classes)
+    prior = np.log(shares)
 
     def parts(x: Floats) -> tuple[Floats, Floats]:
         return x[:members], x[members] * prior + x[members + 1 :]
@@ -119,7 +121,8 @@ def _regress(logits: Logits, truth: Ints, shares: Floats) -> tuple[Floats, Float
     def loss(x: Floats) -> tuple[float, Floats]:
         weights, bias = parts(x)
         logs = log_softmax(np.tensordot(weights, wide, 1) + bias, 1)
-        errors, away = np.exp(logs) - targets, x - even
+        errors = np.exp(logs) - targets
+        away = x - even
         by_class = errors.sum(0)
         gradient = np.concatenate([np.tensordot(wide, errors), [by_class @ prior], by_class])
         return PULL * away @ away / 2 - (logs * targets).sum(), gradient + PULL * away
@@ -136,7 +139,8 @@ def _boosts(probabilities: Floats, shares: Floats) -> Floats:
     """
 
     def expected(exponent: float) -> float:
-        called = np.eye(len(shares))[(probabilities / shares**exponent).argmax(1)]
-        return macro_f1(probabilities.T @ called)
+        predicted = one_hot((probabilities / shares**exponent).argmax(1), len(shares))
+        right = (probabilities * predicted).sum(0)
+        return macro_f1_from_totals(right, probabilities.sum(0), predicted.sum(0))
 
     return -max(EXPONENTS, key=expected) * np.log(shares)

@@ -22,6 +22,7 @@ from codeprint.arrays import (
     Logits,
     as_column,
     as_rows,
+    one_hot,
     read_arrays,
     write_arrays,
 )
@@ -125,7 +126,7 @@ class ShardedRegression:
             self.latest = np.zeros((matrix.shape[1], class_count), np.float32)
             arrays["weights"] = self.latest.copy()
 
-        targets = np.eye(class_count)[classes] - arrays["shares"]
+        targets = one_hot(classes, class_count) - arrays["shares"]
         if member.incremental:
             residuals = targets - matrix @ self.latest
             self.latest += member.solve(arrays, matrix, residuals, features).astype(np.float32)

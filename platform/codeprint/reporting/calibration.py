@@ -8,6 +8,7 @@ from scipy.special import logit
 
 from codeprint.arrays import Floats, Ints
 from codeprint.ensembles.combiner import Combiner
+from codeprint.ensembles.voting import Decisions
 
 BINS = 10
 RATES = (0.1, 0.05, 0.01, 0.001)
@@ -15,7 +16,7 @@ RATES = (0.1, 0.05, 0.01, 0.001)
 
 @dataclass(frozen=True)
 class Reliability:
-    """For each tenth of the probability of the class called that has any rows."""
+    """Rows in ten bins, by their predicted class's probability. Empty bins are left out."""
 
     rows: Ints
     confidence: Floats
@@ -37,19 +38,18 @@ class Reliability:
 class OperatingPoint:
     rate: float  # As chosen on validation.
     accused: float  # The share of human rows that are called anything else.
-    caught: float  # The share of the other rows that are.
+    caught: float  # The share of the other rows that are not called human.
 
 
-def operating_points(
-    combiner: Combiner, truth: Ints, probabilities: Floats
-) -> list[OperatingPoint]:
+def operating_points(combiner: Combiner, truth: Ints, decisions: Decisions) -> list[OperatingPoint]:
     """At each usual rate that validation had enough human rows for."""
-    humans, odds = (
-        truth == combiner.reference_class,
-        -logit(probabilities[:, combiner.reference_class]),
-    )
+    humans = truth == combiner.reference_class
     if humans.all() or not humans.any():
         return []
-    rates = [rate for rate in RATES if rate * (len(combiner.human_odds) + 1) >= 1]
-    flagged = {rate: odds > combiner.threshold(rate) for rate in rates}
-    return [OperatingPoint(r, f[humans].mean(), f[~humans].mean()) for r, f in flagged.items()]
+    odds = -logit(decisions.probabilities[:, combiner.reference_class])
+    points = []
+    for rate in RATES:
+        if rate * (len(combiner.human_odds) + 1) >= 1:
+            flagged = odds > combiner.threshold(rate)
+            points.append(OperatingPoint(rate, flagged[humans].mean(), flagged[~humans].mean()))
+    return points

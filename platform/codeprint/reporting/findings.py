@@ -15,7 +15,7 @@ from codeprint.corpus.splits import Split
 from codeprint.ensembles.combiner import Combiner
 from codeprint.ensembles.voting import Decisions, compared_predictions
 from codeprint.errors import unknown
-from codeprint.metrics import confusion, macro_f1_of, summarise
+from codeprint.metrics import Confusion, confusion, macro_f1_of, summarise
 from codeprint.recipes.recipe import Recipe
 from codeprint.reporting.calibration import OperatingPoint, Reliability, operating_points
 from codeprint.reporting.slices import Slice, column_slices, length_slices, unfamiliarity_slices
@@ -37,7 +37,7 @@ class SplitPredictions:
 class Mistake:
     id: object
     true: str
-    called: str
+    predicted: str
     probability: float
     code: str
 
@@ -48,7 +48,7 @@ class Findings:
     split: str  # "test", or "validation" for a corpus without a labelled test split.
     names: tuple[str, ...]
     scores: dict[str, dict[str, Any]]  # By member or vote. The model itself is the last.
-    matrix: Floats
+    confusion: Confusion
     slices: dict[str, list[Slice]]
     mistakes: list[Mistake]
     reliability: Reliability
@@ -57,7 +57,18 @@ class Findings:
 
     @property
     def summary(self) -> dict[str, Any]:
+        """The scores of the model itself."""
         return list(self.scores.values())[-1]
+
+    def commonest_confusions(self, most: int) -> list[tuple[str, str, int]]:
+        """The true class, the predicted one and the rows, for the largest cells that are wrong."""
+        cells = self.confusion
+        wrong = np.flatnonzero(cells.true != cells.predicted)
+        largest = wrong[np.argsort(-cells.rows[wrong], kind="stable")[:most]]
+        names = self.names
+        return [
+            (names[cells.true[i]], names[cells.predicted[i]], int(cells.rows[i])) for i in largest
+        ]
 
 
 def check_slices(corpus: Corpus, recipe: Recipe) -> None:
@@ -74,43 +85,55 @@ def examine(
     validated: SplitPredictions,
     tested: SplitPredictions | None,
 ) -> Findings:
-    split, answers = corpus.test or corpus.validation, tested or validated
+    """Findings on the test split or, if there is none, on validation."""
+    split = corpus.test or corpus.validation
+    predictions = tested or validated
     labels = _with_new_classes(corpus.labels, split.known_labels())
-    truth, validation_truth = labels.classes_of(split.labels, ""), corpus.classes(corpus.validation)
+    truth = labels.classes_of(split.labels, "")
+    validation_truth = corpus.classes(corpus.validation)
     commonest = np.bincount(corpus.classes(corpus.train)).argmax()
 
-    def calls(given: SplitPredictions) -> dict[str, Ints]:
-        own = given.decisions.classes
-        rivals = compared_predictions(given.logits, recipe.ensemble.vote, own)
-        return {BASELINE: np.full(len(own), commonest)} | rivals
+    def compared(one: SplitPredictions) -> dict[str, Ints]:
+        own = one.decisions.classes
+        baseline = {BASELINE: np.full(len(own), commonest)}
+        return baseline | compared_predictions(one.logits, recipe.ensemble.vote, own)
 
-    checked = {name: macro_f1_of(validation_truth, own) for name, own in calls(validated).items()}
+    on_validation = compared(validated)
     scores = {}
-    for name, called in calls(answers).items():
-        matrix = confusion(truth, called, len(labels))
-        scores[name] = summarise(matrix, labels.names) | {"validation_macro_f1": checked[name]}
+    for name, classes in compared(predictions).items():
+        scores[name] = summarise(confusion(truth, classes, len(labels)), labels.names)
+        scores[name]["validation_macro_f1"] = macro_f1_of(validation_truth, on_validation[name])
 
-    decisions, slices = answers.decisions, {"length": length_slices(split, truth, called)}
-    if decisions.unfamiliarity is not None:
-        slices["unfamiliarity"] = unfamiliarity_slices(decisions.unfamiliarity, truth, called)
-    for name in (*USUAL_SLICES, *filter(None, [recipe.data.group_column]), *recipe.report.slices):
-        if column := find_column(split.schema, name):
-            slices[column] = column_slices(column, split, corpus.train, truth, called)
-    confidence = decisions.probabilities[np.arange(len(truth)), called]
-    reliability = Reliability.of(confidence, truth == called)
-    list(scores.values())[-1]["calibration_error"] = reliability.error
+    decisions = predictions.decisions
+    predicted = decisions.classes
+    confidence = decisions.probabilities[np.arange(len(truth)), predicted]
+    reliability = Reliability.of(confidence, truth == predicted)
+    scores[list(scores)[-1]]["calibration_error"] = reliability.error
     return Findings(
-        corpus,
-        "test" if corpus.test else "validation",
-        labels.names,
-        scores,
-        matrix,
-        slices,
-        _mistakes(split, labels, truth, called, confidence),
-        reliability,
-        combiner,
-        operating_points(combiner, truth, decisions.probabilities) if combiner else [],
+        corpus=corpus,
+        split="test" if corpus.test else "validation",
+        names=labels.names,
+        scores=scores,
+        confusion=confusion(truth, predicted, len(labels)),
+        slices=_slices(corpus, recipe, split, truth, decisions),
+        mistakes=_mistakes(split, labels, truth, predicted, confidence),
+        reliability=reliability,
+        combiner=combiner,
+        operating_points=operating_points(combiner, truth, decisions) if combiner else [],
     )
+
+
+def _slices(
+    corpus: Corpus, recipe: Recipe, split: Split, truth: Ints, decisions: Decisions
+) -> dict[str, list[Slice]]:
+    predicted = decisions.classes
+    slices = {"length": length_slices(split, truth, predicted)}
+    if decisions.unfamiliarity is not None:
+        slices["unfamiliarity"] = unfamiliarity_slices(decisions.unfamiliarity, truth, predicted)
+    for name in (*USUAL_SLICES, recipe.data.group_column, *recipe.report.slices):
+        if name and (column := find_column(split.schema, name)):
+            slices[column] = column_slices(column, split, corpus.train, truth, predicted)
+    return slices
 
 
 def _with_new_classes(labels: Labels, seen: pa.Array) -> Labels:
@@ -120,14 +143,14 @@ def _with_new_classes(labels: Labels, seen: pa.Array) -> Labels:
 
 
 def _mistakes(
-    split: Split, labels: Labels, truth: Ints, called: Ints, confidence: Floats
+    split: Split, labels: Labels, truth: Ints, predicted: Ints, confidence: Floats
 ) -> list[Mistake]:
-    wrong = np.flatnonzero(truth != called)
+    wrong = np.flatnonzero(truth != predicted)
     rows = np.sort(wrong[np.argsort(-confidence[wrong])[:MISTAKES]])
     code = split.subset(rows).rows.column(split.code_column).to_pylist()
     names = labels.names
     found = [
-        Mistake(split.ids[i].as_py(), names[truth[i]], names[called[i]], confidence[i], text)
+        Mistake(split.ids[i].as_py(), names[truth[i]], names[predicted[i]], confidence[i], text)
         for i, text in zip(rows.tolist(), code, strict=True)
     ]
     return sorted(found, key=lambda mistake: -mistake.probability)

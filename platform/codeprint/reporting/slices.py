@@ -26,22 +26,22 @@ class Slice:
     total: bool = False
 
 
-def length_slices(split: Split, truth: Ints, called: Ints) -> list[Slice]:
+def length_slices(split: Split, truth: Ints, predicted: Ints) -> list[Slice]:
     names = [f"{low:,} to {high - 1:,}" for low, high in pairwise(LENGTH_EDGES)]
     names.append(f"{LENGTH_EDGES[-1]:,} or more")
     bins = np.digitize(split.lengths, LENGTH_EDGES) - 1
-    return [_slice(f"{names[i]} characters", bins == i, truth, called) for i in np.unique(bins)]
+    return [_slice(f"{names[i]} characters", bins == i, truth, predicted) for i in np.unique(bins)]
 
 
-def unfamiliarity_slices(unfamiliarity: Floats, truth: Ints, called: Ints) -> list[Slice]:
+def unfamiliarity_slices(unfamiliarity: Floats, truth: Ints, predicted: Ints) -> list[Slice]:
     low, high = GUARD_RAMP
     names = [f"below {low}", f"{low} to {high}", f"{high} or more"]
     bins = np.digitize(unfamiliarity, GUARD_RAMP)
-    return [_slice(names[i], bins == i, truth, called) for i in np.unique(bins)]
+    return [_slice(names[i], bins == i, truth, predicted) for i in np.unique(bins)]
 
 
 def column_slices(
-    column: str, split: Split, train: Split, truth: Ints, called: Ints
+    column: str, split: Split, train: Split, truth: Ints, predicted: Ints
 ) -> list[Slice]:
     """Values that training saw, then those that it didn't, each group under its own total."""
     cells = split.rows.column(column).fill_null("(none)")
@@ -54,18 +54,18 @@ def column_slices(
     codes, slices = encoded.indices.to_numpy(), []
     for group, inside in groups.items():
         if inside.any():
-            slices.append(_slice(group, inside, truth, called, total=True))
+            slices.append(_slice(group, inside, truth, predicted, total=True))
             sizes = np.bincount(codes[inside])
             for code in np.argsort(-sizes, kind="stable")[: min(MOST_VALUES, (sizes > 0).sum())]:
                 slices.append(
-                    _slice(encoded.dictionary[code].as_py(), codes == code, truth, called)
+                    _slice(encoded.dictionary[code].as_py(), codes == code, truth, predicted)
                 )
     return slices
 
 
 def _slice(
-    value: str, inside: NDArray[np.bool_], truth: Ints, called: Ints, *, total: bool = False
+    value: str, inside: NDArray[np.bool_], truth: Ints, predicted: Ints, *, total: bool = False
 ) -> Slice:
-    truth, called = truth[inside], called[inside]
-    score = macro_f1_of(truth, called) if len(np.unique(truth)) > 1 else None
-    return Slice(value, len(truth), float((truth == called).mean()), score, total)
+    truth, predicted = truth[inside], predicted[inside]
+    score = macro_f1_of(truth, predicted) if len(np.unique(truth)) > 1 else None
+    return Slice(value, len(truth), float((truth == predicted).mean()), score, total)
