@@ -37,7 +37,9 @@ def main() -> None:
         split = codeprint.open_input(file, labelled=True)
         batch, truth = Batch(split.rows.column("code").to_pylist()), corpus.classes(split)
         logits = {name: score(batch) for name, score in detector.scorers.items()}
-        rarities = rarity(detector.learned_vote.word_shares, batch.parsed)
+        rarities = rarity(
+            detector.learned_vote.word_shares, batch.parsed(detector.model.versions.normalisation)
+        )
         verdicts = {name: one.decide(logits, rarities) for name, one in combiners.items()}
         calls = {name: one.classes for name, one in verdicts.items()}
         calls |= {f"{k} vote": plain_vote(logits.values(), k).classes for k in ("soft", "majority")}

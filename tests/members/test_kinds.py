@@ -103,7 +103,7 @@ def test_a_member_with_features_from_a_later_version_is_refused(tmp_path, backbo
     kit.fit(job)
     file = job.folder / "codeprint.json"
     manifest = file.read_json()
-    assert manifest["versions"] == {"features": 1, "normalisation": 1}
+    assert manifest["versions"] == {"features": 1, "normalisation": 2}
     file.write_json(manifest | {"versions": manifest["versions"] | change})
     with pytest.raises(UserError, match="newer codeprint"):
         codeprint.load(job.folder.path)

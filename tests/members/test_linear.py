@@ -31,11 +31,21 @@ def test_any_text_has_finite_measures_of_one_length(code):
 def test_no_text_is_slow(unit):
     started = time.process_time()
     for start in ("x", "x;\n// ", "# "):
-        source = ParsedCode.of(start + unit * 1_000_000 + "x")
+        source = ParsedCode.of(start + unit * (60_000 // len(unit)) + "x")
         for kind in LINEAR.values():
             kind.extract(source)
         word_shares([source])
     assert time.process_time() - started < 2
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_the_whole_of_a_long_file_counts(name):
+    lines = [f"value_{i} = {i} + offset" for i in range(4000)]
+    plain = "\n".join(lines)
+    for place in (2500, 3999):  # Far past the first 20,000 characters.
+        edited = "\n".join([*lines[:place], "\n# Explain the next step", *lines[place:]])
+        features = [LINEAR[name].extract(ParsedCode.of(text)) for text in (plain, edited)]
+        assert not np.array_equal(*features)
 
 
 def written(rows):
@@ -65,6 +75,6 @@ def test_shards_learn_what_the_whole_does_and_survive_saving(name, tmp_path):
 
 
 def test_shards_are_bounded_in_rows_and_in_characters():
-    assert shard_size(np.full(100, 5_000_000)) == 100
+    assert shard_size(np.full(100, 5_000_000)) == 15
     assert SHARD_ROWS / 2 < shard_size(np.full(500_000, 10)) <= SHARD_ROWS
     assert shard_size(np.full(500_000, 8000)) * 8000 == pytest.approx(SHARD_CHARACTERS, rel=0.01)

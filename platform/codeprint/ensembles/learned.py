@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import ClassVar
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,14 +21,14 @@ from codeprint.members.interface import Batch, SavedMember
 from codeprint.storage import Location
 
 COMBINER, WORDS = "combiner.json", "words.safetensors"
+LATEST = Versions(features=1, normalisation=NORMALISATION_VERSION)
 
 
 @dataclass(frozen=True)
 class LearnedVote:
-    VERSIONS: ClassVar = Versions(features=1, normalisation=NORMALISATION_VERSION)
-
     combiner: Combiner
     word_shares: NDArray[np.float32]
+    versions: Versions
 
     @classmethod
     def fit(
@@ -41,23 +41,27 @@ class LearnedVote:
         """The vote, from the members' validation `logits`, and its out-of-fold decisions there."""
         from codeprint.ensembles.stacking import Stacking  # It imports scikit-learn.
 
-        sample = corpus.train.sample(SAMPLE_ROWS)
-        shares = word_shares(map(ParsedCode.of, sample.texts()))
+        # It reads text as its members do, so that a row is parsed once.
+        normalisation = min(member.versions.normalisation for member in members.values())
+        parse = partial(ParsedCode.of, version=normalisation)
+        shares = word_shares(map(parse, corpus.train.sample(SAMPLE_ROWS).texts()))
         stacking = Stacking(
             logits=logits,
-            rarity=rarity(shares, map(ParsedCode.of, corpus.validation.texts())),
+            rarity=rarity(shares, map(parse, corpus.validation.texts())),
             truth=corpus.classes(corpus.validation),
             shares=np.bincount(corpus.classes(corpus.train)) / len(corpus.train),
             human=human_class(settings, corpus),
             transferring=[name for name, member in members.items() if member.settings.transfers],
         )
         combiner, decisions = stacking.fit(settings.false_accusations)
-        return cls(combiner, shares), decisions
+        return cls(combiner, shares, Versions(LATEST.features, normalisation)), decisions
 
     @classmethod
-    def read(cls, folder: Location) -> "LearnedVote":
-        combiner = Combiner(**migrate_combiner((folder / COMBINER).read_json()))
-        return cls(combiner, read_arrays(folder / WORDS)["shares"])
+    def read(cls, folder: Location, versions: Versions) -> "LearnedVote":
+        with (folder / COMBINER).reading():
+            combiner = Combiner(**migrate_combiner((folder / COMBINER).read_json()))
+        with (folder / WORDS).reading():
+            return cls(combiner, read_arrays(folder / WORDS)["shares"], versions)
 
     def write(self, folder: Location) -> None:
         write_arrays(folder / WORDS, {"shares": self.word_shares})
@@ -66,7 +70,7 @@ class LearnedVote:
     def decide(
         self, logits: Mapping[str, Logits], batch: Batch, false_accusations: float | None = None
     ) -> Decisions:
-        rarities = rarity(self.word_shares, batch.parsed)
+        rarities = rarity(self.word_shares, batch.parsed(self.versions.normalisation))
         return self.combiner.decide(logits, rarities, false_accusations)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from codeprint.config import Ensemble, from_dict, identity_of
 from codeprint.corpus.labels import Labels
-from codeprint.ensembles.learned import LearnedVote
+from codeprint.ensembles.learned import LATEST, LearnedVote
 from codeprint.errors import UserError
 from codeprint.formats import ENSEMBLE, FORMAT, MANIFEST, Versions, read_manifest
 from codeprint.members.interface import SavedMember
@@ -25,7 +25,7 @@ class SavedModel:
     members: dict[str, SavedMember]
     ensemble: Ensemble
     fitted_on: str = ""  # The fingerprint of the corpus that its vote was learned on, if any.
-    versions: Versions = LearnedVote.VERSIONS  # Of what a learned vote reads from a text itself.
+    versions: Versions = LATEST  # Of what a learned vote reads from a text itself.
 
     @property
     def labels(self) -> Labels:
@@ -40,7 +40,7 @@ class SavedModel:
         return self.ensemble.vote == "learned" and not self.fitted_on
 
     def learned_vote(self) -> LearnedVote:
-        return LearnedVote.read(self.folder)
+        return LearnedVote.read(self.folder, self.versions)
 
     def identity(self) -> dict[str, Any]:
         """All that decides this model's answers, wherever it is stored."""
@@ -60,7 +60,7 @@ class SavedModel:
             "format": FORMAT,
             "kind": ENSEMBLE,
             "labels": asdict(self.labels),
-            "versions": asdict(self.versions),
+            "versions": asdict(vote.versions if vote else LATEST),
             "members": list(self.members),
             "ensemble": asdict(self.ensemble),
             "fitted_on": self.fitted_on,
@@ -73,15 +73,16 @@ class SavedModel:
 
 def open_model(folder: Location) -> SavedModel:
     """Reads only manifests, so it is quick."""
-    manifest = read_manifest(folder)
-    if manifest["kind"] != ENSEMBLE:
-        member = open_member(folder)
-        return SavedModel(folder, {member.name: member}, Ensemble("majority"))
-    versions = Versions(**manifest["versions"])
-    versions.require_known(LearnedVote.VERSIONS, folder)
-    members = {name: open_member(folder / "members" / name) for name in manifest["members"]}
-    settings = from_dict(Ensemble, manifest["ensemble"])
-    return SavedModel(folder, members, settings, manifest["fitted_on"], versions)
+    with (folder / MANIFEST).reading():
+        manifest = read_manifest(folder)
+        if manifest["kind"] != ENSEMBLE:
+            member = open_member(folder)
+            return SavedModel(folder, {member.name: member}, Ensemble("majority"))
+        versions = Versions(**manifest["versions"])
+        versions.require_known(LATEST, folder)
+        members = {name: open_member(folder / "members" / name) for name in manifest["members"]}
+        settings = from_dict(Ensemble, manifest["ensemble"])
+        return SavedModel(folder, members, settings, manifest["fitted_on"], versions)
 
 
 def join(members: Sequence[SavedMember], settings: Ensemble | None = None) -> SavedModel:

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -28,15 +27,19 @@ VALIDATION_LOGITS = "validation.npz"
 TRAINING_ROWS = "training_rows.safetensors"
 
 
-@dataclass
 class Batch:
     """Rows to score. Members share the work of parsing them."""
 
-    texts: Sequence[str]
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts = texts
+        self._parsed: dict[int, list[ParsedCode]] = {}
 
-    @cached_property
-    def parsed(self) -> list[ParsedCode]:
-        return [ParsedCode.of(text) for text in self.texts]
+    def parsed(self, normalisation: int) -> list[ParsedCode]:
+        if normalisation not in self._parsed:
+            self._parsed[normalisation] = [
+                ParsedCode.of(text, normalisation) for text in self.texts
+            ]
+        return self._parsed[normalisation]
 
 
 Scorer = Callable[[Batch], Logits]  # A loaded member. The logits are [rows, classes].
@@ -137,7 +140,8 @@ class SavedMember:
 
     def validation_logits(self) -> Logits:
         """[validation rows, classes], in the split's own order."""
-        with (self.folder / VALIDATION_LOGITS).open() as stream:
+        file = self.folder / VALIDATION_LOGITS
+        with file.reading(), file.open() as stream:
             return np.load(stream)["logits"]
 
     def has_logits_for(self, fingerprint: str) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from codeprint.config import from_dict
 from codeprint.corpus.labels import Labels
 from codeprint.corpus.text.normalisation import NORMALISATION_VERSION
-from codeprint.formats import Versions, is_model, read_manifest, too_new
+from codeprint.formats import MANIFEST, Versions, is_model, read_manifest, too_new
 from codeprint.members.habits import Habits
 from codeprint.members.interface import Member, SavedMember
 from codeprint.members.ngrams import Ngrams
@@ -25,7 +25,11 @@ DEFAULT_KIND = Transformer.kind  # Of a member in a recipe that names none.
 
 def open_member(folder: Location) -> SavedMember:
     """Reads only the manifest, so it is quick."""
-    manifest: dict[str, Any] = read_manifest(folder)
+    with (folder / MANIFEST).reading():
+        return _described_by(read_manifest(folder), folder)
+
+
+def _described_by(manifest: dict[str, Any], folder: Location) -> SavedMember:
     if manifest["kind"] not in KINDS:
         raise too_new(folder)
     kind = KINDS[manifest["kind"]]

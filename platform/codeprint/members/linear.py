@@ -29,7 +29,7 @@ from codeprint.arrays import (
 from codeprint.config import Resources
 from codeprint.corpus.sources import Corpus
 from codeprint.corpus.splits import Split
-from codeprint.corpus.text.parsing import MAX_CHARACTERS, ParsedCode
+from codeprint.corpus.text.parsing import ParsedCode
 from codeprint.members.interface import (
     WEIGHTS,
     Batch,
@@ -45,6 +45,7 @@ from codeprint.training.job import Job
 
 Features = Sequence[NDArray[Any]]  # One array for each row, as `extract` gives it.
 SHARD_ROWS, SHARD_CHARACTERS = 16_384, 16 << 20
+SATURATED_CHARACTERS = 1 << 20  # Past this length, a row's features hardly grow.
 LOGIT_SCALE = 4  # For a member alone. The learned vote finds its own scale.
 
 
@@ -77,7 +78,12 @@ class LinearMember(Member):
 
     def load(self, saved: SavedMember, resources: Resources, *, gpu: bool) -> Scorer:
         arrays = read_arrays(saved.folder / WEIGHTS)
-        return lambda batch: self.logits(arrays, [self.extract(code) for code in batch.parsed])
+
+        def score(batch: Batch) -> Logits:
+            rows = batch.parsed(saved.versions.normalisation)
+            return self.logits(arrays, [self.extract(code) for code in rows])
+
+        return score
 
     @staticmethod
     def fit(jobs: Sequence[Job["LinearMember", Corpus]], streams: Streams, *, gpu: bool) -> None:
@@ -140,7 +146,7 @@ class ShardedRegression:
 
 def shard_size(lengths: Ints) -> int:
     """The rows in each of the fewest equal shards that fit in memory."""
-    characters = np.minimum(lengths, MAX_CHARACTERS).sum()
+    characters = np.minimum(lengths, SATURATED_CHARACTERS).sum()
     shards = math.ceil(max(len(lengths) / SHARD_ROWS, characters / SHARD_CHARACTERS))
     return math.ceil(len(lengths) / shards)
 
@@ -156,7 +162,7 @@ def _shards(
 
 def _extract_all(members: Sequence[LinearMember], texts: list[str]) -> dict[str, pa.Array]:
     """A column for each member, named by its number."""
-    parsed = Batch(texts).parsed
+    parsed = [ParsedCode.of(text) for text in texts]
     return {
         str(number): as_column([member.extract(code) for code in parsed])
         for number, member in enumerate(members)

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,3 +29,19 @@ def test_comments_are_told_from_strings_division_and_directives():
     c = ParsedCode.of('#include <a>\n/* b */\nint c; // It\'s d\nputs("http://e");')
     assert (c.comments, c.blocks) == (["// It's d"], ["/* b */"])
     assert c.skeleton.startswith("#include <a>")
+
+
+@pytest.mark.parametrize(
+    ("code", "braces"),
+    [
+        ('a = {\n  "b": {\n    "c": 1,\n  },\n}\nd = e // 2', False),
+        ("def f(a):\n  b = [\n    {\n    },\n    {\n    },\n  ]\n  return {\n  1: a // 2}", False),
+        ('import os\nCSS = """\na {\n  b: c;\n  d: e;\n}\n"""\nd = e // 2', False),
+        ("const a = {\n  b: {\n  },\n}\nf(a) // 2", True),
+        ("switch a {\ncase 1:\n\tb() // 2\ncase 2:\ndefault:\n}", True),
+        ("class A\n{\npublic:\n  int a; // 2\nprotected:\nprivate:\n};", True),
+    ],
+)
+def test_dictionaries_and_labels_do_not_decide_the_syntax(code, braces):
+    parsed = ParsedCode.of(code)
+    assert (parsed.braces, parsed.comments) == (braces, ["// 2"] if braces else [])

@@ -60,8 +60,38 @@ _CLUES = {
 }
 _PATTERNS = {name: [re.compile(clue, re.M) for clue in clues] for name, clues in _CLUES.items()}
 
+_HEAD_CHARACTERS = 20_000
+_TRIPLE_QUOTED = re.compile(r'"""[\s\S]*?(?:"""|\Z)|' + r"'''[\s\S]*?(?:'''|\Z)")
+_PYTHON_LINE = re.compile(
+    r"(async )?(if|elif|else|for|while|with|try|except|finally|class|def)\b.*:$"
+    r"|(async )?def \w+ ?\(|from [\w.]+ import |import [\w., ]+$"
+    r"|#(?! *(include|define|undef|if|else|elif|endif|pragma|import|region|endregion|\[|!\[))"
+)
+_C_LINE_START = re.compile(
+    r"//|/\*|module\.exports|# *(include ?[<\"]|define |ifn?def |pragma )|<\?php"
+    r"|(const|let|var|val|export|package|func|function|fn|fun|public|private) [\w({\[]"
+)
+# A statement's end, or a brace that opens a block and not a literal.
+_C_LINE_END = re.compile(r";$|(?:[\w)>\]*])(?<!return)(?<!yield)(?<!\bin)(?<!\bor) ?\{$")
+
 
 def guess_language(code: str) -> str:
     """The language with the most kinds of clue near the top of the code."""
     head = re.sub(r"[ \t\r]+", " ", code[:10_000]).replace(" \n", "\n")
     return max(_PATTERNS, key=lambda name: sum(bool(p.search(head)) for p in _PATTERNS[name]))
+
+
+def uses_braces(code: str) -> bool:
+    """Whether the language is of C's family, and not of Python's: which has more telling lines.
+
+    A brace that opens a dictionary tells nothing, and nor does what stands in a docstring.
+    """
+    head = _TRIPLE_QUOTED.sub('""', code[:_HEAD_CHARACTERS])
+    c_lines = python_lines = 0
+    for line in head.split("\n"):
+        line = line.strip()
+        if _PYTHON_LINE.match(line):
+            python_lines += 1
+        elif _C_LINE_START.match(line) or _C_LINE_END.search(line[-80:]):
+            c_lines += 1
+    return c_lines > python_lines

@@ -1,7 +1,10 @@
 """What every member is blind to: the marks that saving a file leaves, whoever wrote it."""
 
-# Saved models record this. Raise it with any change to `normalised`, and keep the earlier versions.
-NORMALISATION_VERSION = 1
+# Saved models record this, and go on reading text as they were trained to. Raise it with any change
+# to what this package makes of a text, and keep the earlier behaviour.
+#   1: light members read the first 20,000 characters, and guess the syntax from the ends of lines.
+#   2: they read the whole text, and `uses_braces` decides the syntax.
+NORMALISATION_VERSION = 2
 
 
 def normalised(text: str) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codeprint.corpus.text.comments import Role, scan_quickly
-from codeprint.corpus.text.normalisation import normalised
+from codeprint.corpus.text.language import uses_braces
+from codeprint.corpus.text.normalisation import NORMALISATION_VERSION, normalised
 
-MAX_CHARACTERS = 20_000  # Style shows long before this, and a row's cost stays bounded.
 COMMENT, BLOCK = "\x01", "\x02"  # These stand in `ParsedCode.skeleton` where a comment was.
 
 
@@ -23,9 +23,13 @@ class ParsedCode:
     braces: bool  # Whether the language is of C's family, and not of Python's.
 
     @classmethod
-    def of(cls, raw: str) -> "ParsedCode":
-        text = normalised(raw)[:MAX_CHARACTERS].replace(COMMENT, " ").replace(BLOCK, " ")
-        braces = _lines_end_like_c(text)
+    def of(cls, raw: str, version: int = NORMALISATION_VERSION) -> "ParsedCode":
+        text = normalised(raw).replace(COMMENT, " ").replace(BLOCK, " ")
+        if version == 1:
+            text = text[:20_000]
+            braces = _lines_end_like_c(text)
+        else:
+            braces = uses_braces(text)
         skeleton, comments, blocks = [], [], []
         for role, piece in scan_quickly(text, braces=braces):
             if role is Role.CODE:
