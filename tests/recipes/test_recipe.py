@@ -75,6 +75,9 @@ def test_a_recipe_needs_no_encoder(tmp_path):
         ("loss.smoothing=1.5", "less than 1"),
         ("train.lr=.nan", "train.lr"),
         ("train.epochs=many", "integer"),
+        ("train.epochs=yes", "train.epochs=yes.*integer"),
+        ("loss.focal=on", "loss.focal=on.*number"),
+        ("train.batch=1:30", "integer"),
         ("encoder.pooling=max", "'first', 'mean', 'last' or 'builtin'"),
         ("epochs", "key=value"),
     ],
@@ -82,6 +85,47 @@ def test_a_recipe_needs_no_encoder(tmp_path):
 def test_a_bad_override_is_refused_with_the_cause(argument, message):
     with pytest.raises(UserError, match=message):
         load("small", *argument.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train: {lr: 0.1}\ntrain: {epochs: 2}", "line 3 gives 'train' a second time"),
+        ("members: {a: {}, a: {train: {lr: 1}}}", "gives 'a' a second time"),
+        ("train: {lr: 0.1}\ntrain.lr: 0.2", "gives train.lr twice"),
+        ("train: {epochs: yes}", "integer"),
+    ],
+)
+def test_an_ambiguous_recipe_is_refused(tmp_path, text, message):
+    (tmp_path / "r.yaml").write_text("encoder: {backbone: x}\n" + text)
+    with pytest.raises(UserError, match=message):
+        load(str(tmp_path / "r.yaml"))
+
+
+def test_python_cannot_pass_a_flag_for_a_number():
+    with pytest.raises(UserError, match="integer"):
+        load_recipe("small", {"train.epochs": True})
+
+
+def test_text_stays_as_typed_and_numbers_mean_what_they_say(tmp_path):
+    (tmp_path / "r.yaml").write_text(
+        "encoder: {backbone: x, strip_comments: yes}\n"
+        "data: {group_column: on, held_out: [NO, 1.10, 007, 2024-01-01]}\n"
+        "members: {NO: &same {train: {batch: 010, lr: 1e-3, clip: .inf}}, 2: {<<: *same}}"
+    )
+    recipe = load(str(tmp_path / "r.yaml"), "ensemble.human=no", "report.slices=1.0")
+    assert recipe.data.held_out == ("NO", "1.10", "007", "2024-01-01")
+    assert (recipe.data.group_column, recipe.ensemble.human, recipe.report.slices) == (
+        "on",
+        "no",
+        ("1.0",),
+    )
+    assert list(recipe.members) == ["NO", "2"]
+    train = recipe.members["2"].train
+    assert (train.batch, train.lr, train.clip) == (10, 0.001, float("inf"))
+    assert recipe.members["NO"].encoder.strip_comments is True
+    (tmp_path / "r.yaml").write_text(recipe.dump())
+    assert load(str(tmp_path / "r.yaml")) == recipe
 
 
 def test_a_recipe_file_is_checked_too(tmp_path):

@@ -91,6 +91,13 @@ def test_one_command_holds_a_folder_at_a_time(folder, monkeypatch):
         pass
 
 
+def test_a_users_own_lock_file_is_left_alone(folder, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0)
+    (folder / "uv.lock").write_text("mine")
+    with lock.locked(folder):
+        assert (folder / "uv.lock").read_text() == "mine"
+
+
 def test_a_full_disk_is_an_error_and_leaves_the_last_checkpoint(folder):
     def save(step, size):
         learner = SimpleNamespace(state_dict=lambda: {"weights": torch.zeros(size)})

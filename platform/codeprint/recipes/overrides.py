@@ -14,6 +14,7 @@ from codeprint.config import Data, Ensemble, flatten
 from codeprint.errors import UserError, unknown
 from codeprint.members.interface import Member
 from codeprint.members.kinds import KINDS
+from codeprint.recipes.yaml_files import parse_yaml
 
 T = TypeVar("T")
 Flat = dict[str, Any]  # Values by dotted path.
@@ -31,7 +32,7 @@ def parse_overrides(arguments: Iterable[str]) -> Flat:
         if not equals:
             raise UserError(f"Unexpected argument {argument!r}. An override is written key=value.")
         try:
-            overrides[key] = yaml.safe_load(text)
+            overrides[key] = parse_yaml(text)
         except yaml.YAMLError as error:
             raise UserError(f"Can't read the value in {argument!r}.") from error
     return overrides
@@ -65,13 +66,13 @@ def build(settings_type: type[T], values: Mapping[str, Any], prefix: str = "") -
         branch = tree
         for section in sections:
             branch = branch.setdefault(section, {})
-        branch[name] = as_list(value) if prefix + key in LIST_SETTINGS else value
+        branch[name] = as_list(value) if prefix + key in LIST_SETTINGS else _as_scalar(value)
     try:
         return _adapter(settings_type).validate_python(tree)  # type: ignore[arg-type]
     except ValidationError as error:
         first = error.errors()[0]
         key = prefix + ".".join(map(str, first["loc"]))
-        raise UserError(f"{key}={first['input']!r}: {first['msg']}.") from error
+        raise UserError(f"{key}={first['input']}: {first['msg']}.") from error
 
 
 def override(settings: T, overrides: Mapping[str, Any], prefix: str = "") -> T:
@@ -132,8 +133,10 @@ def choose_members(names: Sequence[str], chosen: Any) -> list[str]:
 
 def as_list(value: Any) -> list[str]:
     """`[a, b]` and `a,b` mean the same, since some shells expand brackets."""
-    items = value if isinstance(value, list | tuple) else str(value or "").split(",")
-    return [str(item).strip() for item in items if item != ""]
+    if value is None:
+        return []
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
+    return ["null" if item is None else str(item).strip() for item in items if item != ""]
 
 
 def check_ensemble_settings(settings: Ensemble) -> None:
@@ -148,6 +151,13 @@ def data_settings(overrides: Mapping[str, Any]) -> Data:
         if key not in known:
             raise unknown("setting for this command", key, known)
     return override_section(Data(), "data", overrides)
+
+
+def _as_scalar(value: Any) -> Any:
+    """A value in the form that pydantic reads rightly."""
+    if isinstance(value, bool):
+        return str(value).lower()  # It would take True for the number 1.
+    return "inf" if value == ".inf" else value
 
 
 @cache

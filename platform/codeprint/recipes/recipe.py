@@ -23,6 +23,7 @@ from codeprint.recipes.overrides import (
     keys_of,
     sort_settings,
 )
+from codeprint.recipes.yaml_files import find_yaml, read_yaml
 from codeprint.storage import Location
 
 SHIPPED = Path(__file__).parent
@@ -99,25 +100,6 @@ def dump_settings(**sections: Any) -> str:
 
     tree = json.loads(json.dumps(sections, default=as_mapping))  # Tuples become lists.
     return yaml.safe_dump(tree, sort_keys=False)
-
-
-def find_yaml(what: str, name: str, shipped: Path) -> Location:
-    """The shipped file called `name`, or else the user's own."""
-    known = {file.stem: file for file in shipped.glob("*.yaml")}
-    file = Location.of(known.get(name, name))
-    if not file.exists() or file.is_folder():
-        raise unknown(f"{what} or file", name, known)
-    return file
-
-
-def read_yaml(file: Location) -> dict[str, Any]:
-    try:
-        tree = yaml.safe_load(file.read_text())
-    except (yaml.YAMLError, UnicodeError) as error:
-        raise UserError(f"{file} is not valid YAML: {error}") from error
-    if not isinstance(tree, dict):
-        raise UserError(f"{file} must hold a mapping of settings.")
-    return tree
 
 
 def _declared_members(tree: dict[str, Any], file: Location) -> dict[str, dict[str, Any]]:

@@ -15,7 +15,7 @@ from optuna.distributions import (
 from codeprint.errors import UserError, unknown
 from codeprint.members.interface import Member
 from codeprint.recipes.overrides import keys_of, member_keys, override, setting_of
-from codeprint.recipes.recipe import find_yaml, read_yaml
+from codeprint.recipes.yaml_files import find_yaml, read_yaml
 from codeprint.search.trials import STRIDE
 
 RANGES = ("uniform", "log", "integer", "choice")

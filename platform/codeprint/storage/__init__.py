@@ -6,8 +6,18 @@ from codeprint.storage.location import (
     Location,
     cache_root,
     digest,
+    is_scratch,
     local_root,
     runs_root,
 )
 
-__all__ = ["UNFINISHED", "Address", "Location", "cache_root", "digest", "local_root", "runs_root"]
+__all__ = [
+    "UNFINISHED",
+    "Address",
+    "Location",
+    "cache_root",
+    "digest",
+    "is_scratch",
+    "local_root",
+    "runs_root",
+]

@@ -18,7 +18,7 @@ from pyarrow import fs
 
 from codeprint.errors import DamagedFile, UserError
 
-UNFINISHED = ".unfinished"
+UNFINISHED, LOCK = ".unfinished", ".lock"
 SECRET = re.compile(r"://[^/?]*:[^?]*@|[?&]sig=")
 LFS_POINTER = b"version https://git-lfs"
 OBJECT_STORES = ("s3", "gcs")  # An upload appears whole or not at all, and a move is a copy.
@@ -74,6 +74,10 @@ class Location:
     def exists(self) -> bool:
         return self.system.get_file_info(self.path).type != fs.FileType.NotFound
 
+    def is_file(self) -> bool:
+        """Whether it is a regular file. Reading a pipe or a device might never end."""
+        return self.system.get_file_info(self.path).type == fs.FileType.File
+
     def is_folder(self) -> bool:
         return self.system.get_file_info(self.path).type == fs.FileType.Directory
 
@@ -89,6 +93,9 @@ class Location:
         )
 
     def children(self) -> list["Location"]:
+        """Nothing, unless it is a folder."""
+        if self.is_local and not self.is_folder():
+            return []
         found = self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return [replace(self, path=path) for path in sorted(info.path for info in found)]
 
@@ -194,6 +201,11 @@ Address = str | Path | Location  # A path or a URI, as a user may give it.
 def digest(identity: Mapping[str, Any], length: int = 8) -> str:
     """A short hash, for naming a file or folder after what it was made from."""
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def is_scratch(name: str) -> bool:
+    """Whether a file is a draft or a lock of ours. A user's `uv.lock` is not."""
+    return name == LOCK or bool(re.fullmatch(rf"\.[0-9a-f]{{32}}({UNFINISHED}|{LOCK})", name))
 
 
 def runs_root() -> Location:

@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from codeprint.errors import UserError
-from codeprint.storage.location import Location
+from codeprint.storage.location import LOCK, Location, is_scratch
 
-LOCK = ".lock"
 RENEW_SECONDS, LEASE_SECONDS = 3, 15
 
 
@@ -27,7 +26,7 @@ def locked(folder: Location) -> Iterator[None]:
             yield
         return
     with _lease(folder) as own:
-        if _has_rival(own):
+        if _another_lease_is_live(own):
             raise busy
         yield
 
@@ -53,13 +52,16 @@ def _lease(folder: Location) -> Iterator[Location]:
         own.remove()
 
 
-def _has_rival(own: Location) -> bool:
+def _another_lease_is_live(own: Location) -> bool:
     """Watch each other lease until it is renewed or runs out, by the store's own clock."""
     for other in own.parent.children():
-        if other == own or not other.name.endswith(LOCK):
+        if other == own or not (is_scratch(other.name) and other.name.endswith(LOCK)):
             continue
         first = other.modified()
-        while (last := other.modified()) and (own.modified() or last) - last < LEASE_SECONDS:
+        while last := other.modified():
+            now = own.modified() or last
+            if now - last >= LEASE_SECONDS:
+                break
             if last != first:
                 return True
             time.sleep(1)
