@@ -48,6 +48,13 @@ def test_the_whole_of_a_long_file_counts(name):
         assert not np.array_equal(*features)
 
 
+def test_hashing_a_text_in_parts_finds_the_same_ngrams(monkeypatch):
+    code = ParsedCode.of("\n".join(row["code"] + f" # {row['id']}" for row in kit.rows(30)))
+    whole = LINEAR["ngrams"].extract(code)
+    monkeypatch.setattr("codeprint.members.ngrams.ITEMS_AT_ONCE", 17)
+    assert np.array_equal(LINEAR["ngrams"].extract(code), whole)
+
+
 def written(rows):
     """Class 1 also narrates and spaces out its code, so that every kind has something to learn."""
     lines = [

@@ -20,6 +20,7 @@ BITS = 20  # Of an n-gram's id, these hold its hash. The bits above them hold it
 # Each view's share of a row's squared length, in the order of `Ngrams.extract`.
 VIEW_SHARES = np.array([1 / 3, 1 / 3, 1 / 3, 0.1, 0.2], np.float32)
 EDGE_CHARACTERS, EDGE_PIECES = 80, 6
+ITEMS_AT_ONCE = 1 << 18  # Bounds the memory that hashing a huge row takes.
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _TOKEN = re.compile(r"\n[ \t]*|\w+|[^\w\s]| {2,}")
@@ -39,7 +40,7 @@ class Ngrams(LinearMember):
         text = shape = code.text
         for pattern, mask in _MASKS:
             shape = pattern.sub(mask, shape)  # So "Row_count(12)" has the shape "Aa_a(0)".
-        characters = np.frombuffer(f"\0{text}\0".encode(), np.uint8).astype(np.uint64)
+        characters = np.frombuffer(f"\0{text}\0".encode(), np.uint8)
         views = [
             _hash_ngrams(characters, 4),
             _hash_ngrams(hash_words(["", *_TOKEN.findall(text), ""]), 3),
@@ -92,8 +93,13 @@ class Ngrams(LinearMember):
         return ridge.fit(matrix, targets).coef_.T
 
 
-def _hash_ngrams(items: NDArray[np.uint64], longest: int) -> NDArray[np.uint64]:
-    """A hash of every run of up to `longest` items."""
+def _hash_ngrams(items: NDArray[Any], longest: int) -> NDArray[Any]:
+    """A hash of every run of up to `longest` items. Some may be repeated."""
+    if len(items) > ITEMS_AT_ONCE:
+        occurs = np.zeros(1 << BITS, bool)
+        for start in range(0, len(items), ITEMS_AT_ONCE - longest):  # The parts overlap.
+            occurs[_hash_ngrams(items[start : start + ITEMS_AT_ONCE], longest)] = True
+        return np.flatnonzero(occurs)
     state = np.ones(len(items) + 1, np.uint64)
     hashes = []
     for offset in range(longest):

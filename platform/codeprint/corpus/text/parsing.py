@@ -52,7 +52,7 @@ class ParsedCode:
 
 def hash_words(words: Iterable[str]) -> NDArray[np.uint64]:
     """Unlike Python's own hash, this is the same in every process."""
-    return np.array([zlib.crc32(word.encode()) for word in words], np.uint64)
+    return np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint64)
 
 
 def _lines_end_like_c(text: str) -> bool:
