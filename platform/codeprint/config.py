@@ -146,6 +146,15 @@ def identity_of(settings: Any) -> dict[str, Any]:
     return identity
 
 
+def default_of(path: str) -> Any:
+    """The default of the setting that `path` ends in, such as `train.lr`, or else None."""
+    section, name = f"..{path}".split(".")[-2:]
+    for section_type in (Encoder, Windows, Loss, Sampling, Train, Search, Ensemble):
+        if section == section_type.__name__.lower():
+            return getattr(section_type, name, None)
+    return None
+
+
 def from_dict(dataclass_type: type[T], saved: Mapping[str, Any]) -> T:
     """The inverse of `asdict` after a trip through JSON. It validates nothing."""
     types = {one.name: one.type for one in fields(dataclass_type)}  # type: ignore[arg-type]

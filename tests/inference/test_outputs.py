@@ -63,3 +63,5 @@ def test_shards_keep_what_arrived_before_a_failure_and_stop_at_a_gap(tmp_path):
     assert [table["n"].to_pylist() for table in shards] == [[0, 1, 2, 3], [4, 5], [6, 7], [8, 9]]
     sorted(tmp_path.iterdir())[2].unlink()
     assert shards.rows() == 6
+    sorted(tmp_path.iterdir())[1].write_bytes(b"PAR1")
+    assert shards.rows() == 4

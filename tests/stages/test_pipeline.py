@@ -19,7 +19,7 @@ from pyarrow import parquet
 from sklearn.metrics import f1_score
 
 import kit
-from codeprint import tracking
+from codeprint import cli, tracking
 from codeprint.config import Data
 from codeprint.corpus.sources import open_corpus, open_input
 from codeprint.ensembles.model import join
@@ -27,6 +27,7 @@ from codeprint.errors import UserError
 from codeprint.inference.columns import logits_in
 from codeprint.inference.detector import Detector
 from codeprint.recipes.adjustments import adjust
+from codeprint.recipes.overrides import setting_of
 from codeprint.recipes.recipe import load_recipe
 from codeprint.stages.ensemble import ensemble
 from codeprint.stages.pipeline import pipeline
@@ -98,6 +99,15 @@ def test_mlflow_holds_settings_curves_the_fingerprint_and_artifacts(done):
     assert top.data.params["data.fingerprint"] == done.corpus.fingerprint
     assert top.data.metrics["test_macro_f1"] == done.finished.findings.summary["macro_f1"]
     assert "report.html" in [file.path for file in client.list_artifacts(top.info.run_id)]
+    trained = find_model(done.out).members["bert"].settings
+    assert trained != done.recipe.members["bert"]
+    for key in ("loss.smoothing", "loss.weight_exponent", "windows.stride"):
+        assert top.data.params[f"members.bert.{key}"] == str(setting_of(trained, key))
+    [search] = kit.children_of(top, "tune")
+    assert ("loss.smoothing" in search.data.params, search.data.params["train.lr"]) == (
+        False,
+        "0.003",
+    )
     members = kit.children_of(top, "train")
     assert {run.info.run_name for run in members} == set(done.recipe.members)
     assert all(run.data.metrics["macro_f1"] > 0 for run in members)
@@ -170,6 +180,40 @@ def test_predict_replaces_no_file_unasked(done, tmp_path):
         adjust(model, {"ensemble.false_accusations": 0.001})
 
 
+def test_a_false_accusation_rate_is_refused_with_windows_that_it_was_not_set_for(done):
+    model, rate = find_model(done.out), {"ensemble.false_accusations": 0.1}
+    bounded = adjust(model, rate | {"train.precision": "mixed"}).model
+    for change in ({"windows.limit": 1}, {"members.bert.windows.stride": 3}):
+        adjust(model, change)
+        for one, overrides in ((bounded, change), (model, change | rate)):
+            with pytest.raises(UserError, match="holds only for the settings"):
+                adjust(one, overrides)
+
+
+def test_repeated_ids_are_refused_in_a_printed_table_too(done, tmp_path):
+    file = kit.write(tmp_path / "in.csv", [{"id": 7, "code": "x"}, {"id": 7, "code": "y"}])
+    with pytest.raises(UserError, match="repeats the id '7'"):
+        cli.app(["predict", str(done.out), file], standalone_mode=False)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "codeprint.json",
+        "combiner.json",
+        "words.safetensors",
+        "members/style/codeprint.json",
+        "members/ngrams/model.safetensors",
+    ],
+)
+def test_a_damaged_file_in_a_model_is_named(done, tmp_path, name):
+    file = shutil.copytree(done.out / "model", tmp_path / "model") / name
+    for damaged in (file.read_bytes()[:40], b"{}"):
+        file.write_bytes(damaged)
+        with pytest.raises(UserError, match=f"Can't read .*model/{name}: it is cut short"):
+            Detector(find_model(tmp_path / "model"))
+
+
 def test_how_a_file_was_saved_and_what_lies_beside_it_change_nothing(done):
     detector = Detector(find_model(done.out))
     code = [row["code"].replace(" for", "\nfor").strip("\n") for row in done.test[:20]]
@@ -185,6 +229,13 @@ def test_how_a_file_was_saved_and_what_lies_beside_it_change_nothing(done):
     assert odd["unfamiliarity"].to_pylist() == [1, 1]
     with pytest.raises(TypeError, match="list of texts"):
         detector.predict("x = 1")
+    for item, message in (
+        (None, "NoneType"),
+        (b"x", "bytes"),
+        ("x" * (17 << 20), "over the limit"),
+    ):
+        with pytest.raises(UserError, match=f"tem 1 is {message}"):
+            detector.predict(["x", item])
 
 
 def test_light_members_score_as_they_validated_and_need_no_torch(done, tmp_path):

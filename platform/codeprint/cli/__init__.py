@@ -7,6 +7,7 @@ import time
 from codeprint.cli.commands import app
 from codeprint.environment import AS_COMMAND
 from codeprint.errors import RunError, UserError
+from codeprint.reporting.terminal import printable_lines
 
 __all__ = ["app", "main"]
 
@@ -14,7 +15,7 @@ __all__ = ["app", "main"]
 class ProgressHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # `sys.stderr` is looked up each time, since starting Ray replaces it.
-        print(time.strftime("%H:%M:%S"), record.getMessage(), file=sys.stderr)
+        print(time.strftime("%H:%M:%S"), printable_lines(record.getMessage()), file=sys.stderr)
 
 
 def main(command: str | None = None) -> None:
@@ -28,5 +29,5 @@ def main(command: str | None = None) -> None:
     try:
         app(arguments, prog_name="codeprint")
     except (UserError, RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable_lines(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

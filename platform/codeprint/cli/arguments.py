@@ -1,9 +1,12 @@
 """The options that several commands share, and turning them into a recipe and a corpus."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
+from codeprint.errors import UserError
 
 if TYPE_CHECKING:
     from codeprint.corpus.sources import Corpus
@@ -25,6 +28,17 @@ Overrides = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the settings and resources only.")]
+
+
+class Command(TyperCommand):
+    """Refuses an option that is given twice. Typer would keep the last, and drop the other."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            if given.count(option) > 1 and not getattr(option, "is_flag", False):
+                raise UserError(f"{option.opts[0]} is given twice, and takes one value.")
+        return super().parse_args(ctx, args)
 
 
 def paths_and_overrides(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

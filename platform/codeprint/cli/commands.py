@@ -8,6 +8,7 @@ import typer
 
 from codeprint.cli.arguments import (
     AsJson,
+    Command,
     DataOption,
     DryRun,
     OutOption,
@@ -27,7 +28,7 @@ app = typer.Typer(
 )
 
 
-@app.command()
+@app.command(cls=Command)
 def pipeline(
     overrides: Overrides = None,
     recipe: RecipeOption = "small",
@@ -36,13 +37,19 @@ def pipeline(
     dry_run: DryRun = False,
 ) -> None:
     """Run every stage: from a corpus to a model, its predictions and a report."""
-    from codeprint.cli.dry_run import print_plan, search_notes, training_note
+    from codeprint.cli.dry_run import (
+        check_corpus,
+        print_plan,
+        search_notes,
+        training_note,
+    )
     from codeprint.reporting import console
     from codeprint.search.selection import spaces_for
     from codeprint.stages.pipeline import pipeline
 
     settings = recipe_from(recipe, overrides)
     if dry_run:
+        check_corpus(data, settings.data)
         notes = search_notes(settings, spaces_for(settings))
         return print_plan(settings.dump(), *notes, training_note(settings))
     finished = pipeline(settings, corpus_from(data, settings), out)
@@ -50,8 +57,9 @@ def pipeline(
     console.print_fields({**finished.files, "MLflow": "codeprint ui"})
 
 
-@app.command()
+@app.command(cls=Command)
 def audit(
+    context: typer.Context,
     arguments: Annotated[
         list[str] | None,
         typer.Argument(metavar="[DATA] [KEY=VALUE]...", help="The corpus, as --data names it."),
@@ -62,15 +70,20 @@ def audit(
     dry_run: DryRun = False,
 ) -> None:
     """Find what in a corpus would waste a training run."""
-    from codeprint.cli.dry_run import print_plan
+    from codeprint.cli.dry_run import check_corpus, print_plan
     from codeprint.reporting.audit_table import print_audit
     from codeprint.stages.audit import audit
 
     paths, overrides = paths_and_overrides(arguments or [])
-    settings = recipe_from(recipe, [*paths[1:], *overrides])  # It refuses a second path.
+    data_is_given = getattr(context.get_parameter_source("data"), "name", "") == "COMMANDLINE"
+    if len(paths) + data_is_given > 1:
+        raise UserError("audit takes one corpus, and several are given.")
+    source = paths[0] if paths else data
+    settings = recipe_from(recipe, overrides)
     if dry_run:
+        check_corpus(source, settings.data)
         return print_plan(settings.dump())
-    found = audit(settings, paths[0] if paths else data)
+    found = audit(settings, source)
     if as_json:
         print(json.dumps({"passed": not found.errors} | asdict(found)))
     else:
@@ -79,7 +92,7 @@ def audit(
         raise UserError(" ".join(found.errors))
 
 
-@app.command()
+@app.command(cls=Command)
 def prepare(
     overrides: Overrides = None,
     recipe: RecipeOption = "small",
@@ -87,19 +100,20 @@ def prepare(
     dry_run: DryRun = False,
 ) -> None:
     """Tokenise a corpus into the cache. The other stages do this when they need to."""
-    from codeprint.cli.dry_run import print_plan
+    from codeprint.cli.dry_run import check_corpus, print_plan
     from codeprint.reporting import console
     from codeprint.stages.prepare import prepare
 
     settings = recipe_from(recipe, overrides)
     if dry_run:
+        check_corpus(data, settings.data)
         return print_plan(settings.dump())
     prepared = prepare(settings, corpus_from(data, settings))
     rows = [[name, one.train.folder, one.validation.folder] for name, one in prepared.items()]
     console.print_table(["member", "train", "validation"], rows)
 
 
-@app.command()
+@app.command(cls=Command)
 def train(
     overrides: Overrides = None,
     recipe: RecipeOption = "small",
@@ -108,17 +122,18 @@ def train(
     dry_run: DryRun = False,
 ) -> None:
     """Train each member of a recipe."""
-    from codeprint.cli.dry_run import print_plan, training_note
+    from codeprint.cli.dry_run import check_corpus, print_plan, training_note
     from codeprint.reporting import console
     from codeprint.stages.train import train
 
     settings = recipe_from(recipe, overrides)
     if dry_run:
+        check_corpus(data, settings.data)
         return print_plan(settings.dump(), training_note(settings))
     console.print_members(train(settings, corpus_from(data, settings), out))
 
 
-@app.command()
+@app.command(cls=Command)
 def tune(
     overrides: Overrides = None,
     recipe: RecipeOption = "small",
@@ -128,13 +143,14 @@ def tune(
     dry_run: DryRun = False,
 ) -> None:
     """Search for the best settings, and write them as a recipe."""
-    from codeprint.cli.dry_run import print_plan, search_notes
+    from codeprint.cli.dry_run import check_corpus, print_plan, search_notes
     from codeprint.reporting import console
     from codeprint.stages.tune import required_spaces, tune
 
     chosen = [f"search.space={json.dumps(space)}"] if space else []
     settings = recipe_from(recipe, [*(overrides or []), *chosen])
     if dry_run:
+        check_corpus(data, settings.data)
         return print_plan(settings.dump(), *search_notes(settings, required_spaces(settings)))
     tuned = tune(settings, corpus_from(data, settings), out)
     for name, trials in tuned.trials.items():
@@ -142,7 +158,7 @@ def tune(
     console.print_fields({"best recipe": tuned.file})
 
 
-@app.command()
+@app.command(cls=Command)
 def ensemble(
     arguments: Annotated[
         list[str],
@@ -153,7 +169,7 @@ def ensemble(
     dry_run: DryRun = False,
 ) -> None:
     """Join trained members into one model that votes."""
-    from codeprint.cli.dry_run import print_plan
+    from codeprint.cli.dry_run import check_corpus, print_plan
     from codeprint.corpus.sources import open_corpus
     from codeprint.ensembles.model import join
     from codeprint.recipes.adjustments import adjust
@@ -166,13 +182,14 @@ def ensemble(
     members = [member for path in paths for member in find_members(path)]
     adjusted = adjust(join(members), parse_overrides(overrides))
     if dry_run:
+        check_corpus(data, adjusted.data)
         return print_plan(adjusted.dump())
     joined = ensemble(adjusted.model, open_corpus(data, adjusted.data), out, adjusted.resources)
     console.print_table(["", "validation macro F1"], list(joined.scores.items()))
     console.print_fields({"model": joined.model.folder})
 
 
-@app.command()
+@app.command(cls=Command)
 def predict(
     model: Annotated[
         str, typer.Argument(help="A folder, a URI, runs:/ID/model or models:/NAME/1.")
@@ -205,7 +222,7 @@ def predict(
     predict_and_show(adjusted.model, split, adjusted.resources, out, html, overwrite=overwrite)
 
 
-@app.command()
+@app.command(cls=Command)
 def evaluate(
     predictions: Annotated[str, typer.Argument(help="A file with ids and labels.")],
     gold: Annotated[str, typer.Argument(help="The true labels: a file, or a corpus's test split.")],
@@ -214,7 +231,7 @@ def evaluate(
     dry_run: DryRun = False,
 ) -> None:
     """Score predictions against the true labels."""
-    from codeprint.cli.dry_run import print_plan
+    from codeprint.cli.dry_run import check_exists, print_plan
     from codeprint.recipes.overrides import data_settings, parse_overrides
     from codeprint.recipes.recipe import dump_settings
     from codeprint.reporting import console
@@ -222,6 +239,7 @@ def evaluate(
 
     data = data_settings(parse_overrides(overrides or []))
     if dry_run:
+        check_exists(predictions, gold)
         return print_plan(dump_settings(data=data), "one process")
     summary = evaluate(predictions, gold, data)
     if as_json:
@@ -230,7 +248,7 @@ def evaluate(
         console.print_scores(summary)
 
 
-@app.command()
+@app.command(cls=Command)
 def ui(port: Annotated[int, typer.Option(help="The port, on 127.0.0.1.")] = 5000) -> None:
     """Serve the MLflow UI for these runs."""
     from codeprint import tracking

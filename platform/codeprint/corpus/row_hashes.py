@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from codeprint.arrays import read_arrays, write_arrays
 from codeprint.corpus.splits import Split
+from codeprint.errors import DamagedFile
 from codeprint.storage import Location, cache_root
 
 RowHashes = NDArray[np.uint64]
@@ -23,7 +24,9 @@ def hash_rows(texts: Iterable[str]) -> RowHashes:
 def row_hashes_file(split: Split) -> Location:
     """The file in the cache that holds the split's hashes, in its order."""
     file = cache_root() / f"rows-{split.digest[:16]}.safetensors"
-    if not file.exists():
+    try:
+        read_row_hashes(file)
+    except DamagedFile:  # Or missing.
         write_row_hashes(file, split.texts())
     return file
 

@@ -5,16 +5,16 @@ A command with the same identity resumes in the folder, and any other is refused
 
 import json
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from codeprint.config import flatten
+from codeprint.config import default_of, flatten
 from codeprint.corpus.sources import Corpus
-from codeprint.errors import UserError
+from codeprint.errors import DamagedFile, UserError
 from codeprint.execution import runtime
-from codeprint.storage import UNFINISHED, Address, Location, digest, runs_root
-from codeprint.storage.lock import LOCK, locked
+from codeprint.storage import Address, Location, digest, is_scratch, runs_root
+from codeprint.storage.lock import locked
 
 CLAIM = "run.json"
 IDENTITY = "facts"  # Its key in that file.
@@ -38,15 +38,31 @@ def output_folder(
     return folder
 
 
+def is_claimed(folder: Location) -> bool:
+    """Whether codeprint has marked the folder as its own."""
+    return _read_claim(folder) is not None
+
+
 def check_claim(folder: Location, identity: Mapping[str, Any], *, shared: bool = False) -> None:
     """Refuse a folder that another run has claimed or, unless `shared`, that holds anything."""
-    if folder.is_folder() and (folder / CLAIM).exists():
-        _refuse_changes(folder, identity)
+    if claimed := _read_claim(folder):
+        _refuse_changes(folder, claimed[IDENTITY], identity)
         return
-    is_file = folder.exists() and not folder.is_folder()
-    contents = [] if is_file or shared else folder.children()
-    if is_file or any(not one.name.endswith((UNFINISHED, LOCK)) for one in contents):
+    if folder.exists() and not folder.is_folder():
         raise UserError(f"{folder} already holds something else. Choose another --out.")
+    refuse_to_replace(folder, [CLAIM])
+    if not shared and not all(is_scratch(one.name) for one in folder.children()):
+        raise UserError(f"{folder} already holds something else. Choose another --out.")
+
+
+def refuse_to_replace(folder: Location, names: Iterable[str]) -> None:
+    """For a folder in which files with these names can't be ours."""
+    for name in names:
+        if (folder / name).exists():
+            raise UserError(
+                f"{folder} already holds something else, and its {name} would be replaced. "
+                "Choose another --out."
+            )
 
 
 @contextmanager
@@ -60,14 +76,28 @@ def claim(folder: Location, identity: Mapping[str, Any], *, shared: bool = False
         yield (folder / CLAIM).read_json()["key"]
 
 
-def _refuse_changes(folder: Location, identity: Mapping[str, Any]) -> None:
-    old = (folder / CLAIM).read_json()[IDENTITY]
-    new = json.loads(json.dumps(flatten(identity)))  # As it would be stored.
-    changes = [
-        "the data has changed" if key == "data" else f"{key} was {old.get(key)}, now {new.get(key)}"
-        for key in old | new
-        if old.get(key) != new.get(key)
-    ]
+def _read_claim(folder: Location) -> dict[str, Any] | None:
+    """None unless the folder has a claim. Other tools write files of the same name."""
+    if not (folder.is_folder() and (folder / CLAIM).is_file()):
+        return None
+    try:
+        claimed = (folder / CLAIM).read_json()
+    except DamagedFile:
+        return None
+    is_ours = isinstance(claimed, dict) and set(claimed) == {"key", IDENTITY}
+    return claimed if is_ours and isinstance(claimed[IDENTITY], dict) else None
+
+
+def _refuse_changes(folder: Location, old: dict[str, Any], identity: Mapping[str, Any]) -> None:
+    new = flatten(identity)
+    changes = []
+    for key in old | new:
+        # A run from before a setting existed had that setting's default.
+        was, now = (json.loads(json.dumps(one.get(key, default_of(key)))) for one in (old, new))
+        if was != now:
+            changes.append(
+                "the data has changed" if key == "data" else f"{key} was {was}, now {now}"
+            )
     if len(changes) > CHANGES_SHOWN:
         changes[CHANGES_SHOWN:] = [f"and {len(changes) - CHANGES_SHOWN} more"]
     if changes:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyarrow import parquet
 
+from codeprint.errors import DamagedFile
 from codeprint.storage import Location
 
 SHARD_SECONDS, SHARD_ROWS = 10, 20_000
@@ -48,10 +49,19 @@ class Shards:
         return stop
 
     def _files(self) -> dict[int, Location]:
-        """By their last row, in order, as far as they run from row 0 without a gap."""
+        """By the row at which each stops, as far as they run from row 0 without a gap."""
         files, reached = {}, 0
         for file in self.folder.children():
-            if file.name.startswith(f"{reached:012}-"):
+            if file.name.startswith(f"{reached:012}-") and _is_whole(file):
                 reached = int(file.name.removesuffix(".parquet").partition("-")[2])
                 files[reached] = file
         return files
+
+
+def _is_whole(file: Location) -> bool:
+    try:
+        with file.reading(), file.open() as stream:
+            parquet.read_metadata(stream)
+    except DamagedFile:
+        return False
+    return True

@@ -7,6 +7,7 @@ from typing import Any
 from codeprint.config import Data, Ensemble, Resources
 from codeprint.ensembles.model import SavedModel
 from codeprint.errors import UserError
+from codeprint.members.interface import SavedMember
 from codeprint.members.kinds import KINDS
 from codeprint.recipes.overrides import (
     check_ensemble_settings,
@@ -76,5 +77,20 @@ def _check_learned_vote(saved: SavedModel, changed: SavedModel) -> None:
             f"{saved.folder} has no learned vote for these members and this ensemble.human. Fit "
             "one with `codeprint ensemble`, or set ensemble.vote=soft."
         )
-    if rate := changed.ensemble.false_accusations:
-        saved.learned_vote().combiner.threshold(rate)  # It refuses a rate that it can't bound.
+    rate = changed.ensemble.false_accusations
+    if not rate:
+        return
+    for name, member in changed.members.items():
+        if _beyond_rounding(member) != _beyond_rounding(saved.members[name]):
+            raise UserError(
+                f"ensemble.false_accusations={rate} holds only for the settings that the vote was "
+                f"fitted with, and these change the scores of {name}. Fit a new one with "
+                f"`codeprint ensemble {saved.folder} --data CORPUS`, and give it the same "
+                "overrides and that rate."
+            )
+    saved.learned_vote().combiner.threshold(rate)  # It refuses a rate that it can't bound.
+
+
+def _beyond_rounding(member: SavedMember) -> dict[str, Any]:
+    """Its scoring settings but for the precision, which also varies with the hardware."""
+    return member.settings.scoring_identity() | {"precision": None}

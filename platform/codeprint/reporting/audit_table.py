@@ -2,6 +2,7 @@
 
 from codeprint.corpus.audit.checks import Audit
 from codeprint.reporting.console import print_table
+from codeprint.reporting.terminal import printable
 
 
 def print_audit(audit: Audit) -> None:
@@ -47,7 +48,7 @@ def print_audit(audit: Audit) -> None:
     rows.append(["under two labels", f"{conflicts['rows']:,}", "", example])
     print_table(["duplicate rows", "exact", "near", "such as"], rows)
     for warning in audit.warnings:
-        print(f"warning: {warning}")
+        print(f"warning: {printable(warning)}")
     print(f"The audit {'failed' if audit.errors else 'passed'}.")
 
 

@@ -9,11 +9,12 @@ from rich.table import Table
 
 from codeprint.members.interface import Member, SavedMember
 from codeprint.reporting.findings import Findings
+from codeprint.reporting.terminal import printable
 from codeprint.search.trials import Trial
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    table = Table(*header, box=box.SIMPLE_HEAD)
+    table = Table(*map(printable, header), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*map(_cell, row))
     # Labels are users' text and not markup. The width keeps paths on one line, to be copied.
@@ -70,7 +71,7 @@ def print_findings(findings: Findings) -> None:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.1e}" if 0 < value < 0.001 else f"{value:.3f}"
-    return "" if value is None else str(value)
+    return "" if value is None else printable(str(value))
 
 
 def _interval(summary: Mapping[str, Any]) -> str:

@@ -42,7 +42,8 @@ def check_table(split: Split) -> None:
 def print_verdicts(split: Split, verdicts: Sequence[dict[str, Any]]) -> None:
     rows = [
         [
-            *(text if text.isprintable() else ascii(text) for text in (str(id), verdict["name"])),
+            id,
+            verdict["name"],
             verdict["probabilities"][verdict["name"]],
             "unlike the training data" if _is_unfamiliar(verdict) else "",
         ]

@@ -65,6 +65,7 @@ def predict_and_show(
     overwrite: bool,
 ) -> None:
     """As the command does: write the file or else print a table, and write the page if asked."""
+    require_unique(split.ids, split.rows)
     if html:
         review.check_page(Location.of(html), model, split, overwrite=overwrite)
     if out:

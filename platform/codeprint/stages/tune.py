@@ -3,10 +3,18 @@
 import logging
 from dataclasses import dataclass, replace
 
+from codeprint.config import flatten
 from codeprint.corpus.sources import Corpus
 from codeprint.ensembles.model import open_model
 from codeprint.errors import RunError, UserError
-from codeprint.execution.claims import check_claim, claim, identity_on, output_folder
+from codeprint.execution.claims import (
+    check_claim,
+    claim,
+    identity_on,
+    is_claimed,
+    output_folder,
+    refuse_to_replace,
+)
 from codeprint.execution.jobs import create_job
 from codeprint.execution.layout import Layout
 from codeprint.execution.monitor import Monitor
@@ -25,6 +33,7 @@ from codeprint.storage import Address, Location
 from codeprint.tracking import Run
 
 log = logging.getLogger(__name__)
+BEST_RECIPE = "best.yaml"
 
 
 @dataclass(frozen=True)
@@ -46,18 +55,22 @@ def tune(
     }
     whole = identity_on(corpus, recipe.members_identity()) | {"searches": identities}
     root = output_folder(out, "tune", corpus, whole)
+    check_best_recipe_is_ours(root)
     for name in spaces:
         check_claim(root / "search" / name, identities[name])
     layouts = check_tuning(recipe, spaces)
 
-    file, trials = root / "best.yaml", {}
+    file, trials = root / BEST_RECIPE, {}
     for name, space in spaces.items():
         folder = root / "search" / name
         with (
             claim(folder, identities[name]) as key,
             Run("tune", f"search {name}", key, parent) as run,
         ):
-            run.params(identities[name] | {"data": corpus.describe()})
+            # The recipe's values of the searched settings are not those that `best_f1` is for.
+            settings = flatten(identities[name])
+            fixed = {key: value for key, value in settings.items() if key not in space.describe()}
+            run.params(fixed | {"data": corpus.describe()})
             run.tags(trials=recipe.search.trials, minutes=recipe.search.minutes)
             scheduler = Scheduler(recipe.members[name], recipe.search, space, folder)
             _run_search(name, scheduler, recipe, corpus, layouts[name], run)
@@ -67,6 +80,12 @@ def tune(
             file.write_text(best.dump())
             run.artifact(file)
     return Tuned(best, file, trials)
+
+
+def check_best_recipe_is_ours(folder: Location) -> None:
+    """Unless a search of ours has run in the folder, a file of that name is the user's."""
+    if not any(map(is_claimed, (folder / "search").children())):
+        refuse_to_replace(folder, [BEST_RECIPE])
 
 
 def required_spaces(recipe: Recipe) -> dict[str, Space]:

@@ -41,7 +41,8 @@ class Record:
         client = self.store.client  # Imports MLflow quietly.
         from mlflow.entities import Param
 
-        client.log_batch(self.id, params=[Param(*item) for item in values.items()])
+        known = client.get_run(self.id).data.params  # MLflow refuses to change one.
+        client.log_batch(self.id, params=[Param(k, v) for k, v in values.items() if k not in known])
 
     def tags(self, values: Mapping[str, str]) -> None:
         for key, value in values.items():
