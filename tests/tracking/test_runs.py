@@ -2,9 +2,12 @@
 
 import operator
 import os
+import re
+import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import kit
 from codeprint import tracking
@@ -61,3 +64,18 @@ def test_the_ui_serves_the_embedded_store():
         kit.wait_for(
             lambda: kit.answers(port, f"/api/2.0/mlflow/runs/get?run_id={run.record.id}"), 60
         )
+
+
+def test_a_full_disk_gets_one_line_and_a_log_and_leaves_a_store_that_works(tmp_path, monkeypatch):
+    def full_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    monkeypatch.setenv("CODEPRINT_RUNS", str(tmp_path / "runs"))
+    done = kit.run_command("ui", "--port", kit.free_port(), preexec_fn=full_disk)
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, line.startswith("error: Can't open MLflow's store: disk")) == (1, True)
+    assert "Traceback" in Path(re.search(r"See (.*)\.$", line)[1]).read_text()
+
+    with tracking.Run("train", "once there is room"):
+        pass
+    assert [run.info.status for run in kit.mlflow_runs(stage="train")] == ["FINISHED"]

@@ -1,7 +1,11 @@
 """Which MLflow store is in use, and a client for it. MLflow is imported only on first use."""
 
 import os
+import sqlite3
+import tempfile
+import traceback
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,8 +13,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from codeprint.errors import RunError
 from codeprint.storage import local_root
 
+DATABASE = "mlflow.db"
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
@@ -28,6 +34,10 @@ class Store:
     root: Path
 
     @property
+    def is_embedded(self) -> bool:
+        return self.uri == f"sqlite:///{self.root / DATABASE}"
+
+    @property
     def artifacts(self) -> str:
         """Without a server, MLflow would put artifacts under the working directory."""
         return (self.root / "mlflow-artifacts").as_uri()
@@ -41,12 +51,37 @@ class Store:
         return _experiment(self)
 
 
+def log_failure(error: Exception, store: Store) -> str:
+    """Gives the cause in one line, with the path of a log that holds the rest."""
+    if isinstance(error, RunError):  # It has been logged.
+        return str(error)
+    cause: BaseException = error
+    while cause.__cause__ and not isinstance(cause, sqlite3.Error):  # Past SQLAlchemy's queries.
+        cause = cause.__cause__
+    line = str(cause).strip().partition("\n")[0][:200].rstrip(".") or repr(cause)
+    for log in (_usual_log, _spare_log):  # The first may be on a full disk.
+        with suppress(OSError):
+            log(store).write_text("".join(traceback.format_exception(error)))
+            return f"{line}. See {log(store)}."
+    return f"{line}."
+
+
 def store_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{local_root() / 'mlflow.db'}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{local_root() / DATABASE}"
 
 
 def store() -> Store:
     return Store(store_uri(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or "codeprint", local_root())
+
+
+def _usual_log(store: Store) -> Path:
+    (store.root / "logs").mkdir(parents=True, exist_ok=True)
+    return store.root / "logs" / "mlflow.log"
+
+
+@cache
+def _spare_log(store: Store) -> Path:
+    return Path(tempfile.mkdtemp(prefix="codeprint-"), "mlflow.log")
 
 
 @cache
@@ -56,9 +91,24 @@ def _client(store: Store) -> Any:
     warnings.filterwarnings("ignore", ".*(type hint|input example)")  # Meant for its own users.
     import mlflow
 
-    store.root.mkdir(parents=True, exist_ok=True)
-    with FileLock(store.root / ".mlflow.lock"):  # Two processes can't both create the tables.
-        return mlflow.MlflowClient(store.uri, store.uri)
+    try:
+        store.root.mkdir(parents=True, exist_ok=True)
+        with FileLock(store.root / ".mlflow.lock"):  # Two processes can't both create the tables.
+            if store.is_embedded and not (store.root / DATABASE).exists():
+                _create_database(store.root / DATABASE)
+            return mlflow.MlflowClient(store.uri, store.uri)
+    except Exception as error:  # MLflow lets those of its database driver through.
+        raise RunError(f"Can't open MLflow's store: {log_failure(error, store)}") from error
+
+
+def _create_database(file: Path) -> None:
+    """Whole or not at all, since MLflow can never finish tables that it has half created."""
+    import mlflow
+
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".mlflow-") as scratch:
+        draft = Path(scratch, file.name)
+        mlflow.MlflowClient(f"sqlite:///{draft}", f"sqlite:///{draft}")
+        draft.replace(file)
 
 
 @cache

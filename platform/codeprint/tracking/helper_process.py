@@ -13,6 +13,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
 from codeprint.environment import import_path
+from codeprint.tracking.connection import log_failure, store
 
 
 class HelperProcess:
@@ -49,7 +50,7 @@ def serve(descriptor: int) -> None:
             try:
                 work()
             except Exception as error:
-                connection.send(str(error) or repr(error))
+                connection.send(log_failure(error, store()))
             else:
                 connection.send("")
     os._exit(0)  # Nothing is left to save, and unloading MLflow takes a second.

@@ -15,10 +15,14 @@ class Outbox:
     def __init__(
         self, receiver: str, send: Callable[[Message], object], ping: Message, pause: float = 1.0
     ) -> None:
-        self.receiver, self.send, self.ping, self.pause = receiver, send, ping, pause
+        self.receiver = receiver
+        self.send = send
+        self.ping = ping
+        self.pause = pause  # Seconds between attempts.
         self.waiting: deque[Message] = deque()
         self.changed = threading.Condition()
         self.away_since: float | None = None
+        self.reported: set[str] = set()  # A full disk refuses every record, for one reason.
         threading.Thread(target=self._deliver, daemon=True).start()
 
     def put(self, message: Message) -> None:
@@ -45,7 +49,7 @@ class Outbox:
                 self.changed.notify_all()
 
     def _send(self, message: Message) -> None:
-        """A message that fails while the receiver answers is at fault, and is soon given up."""
+        """If the receiver answers a ping, the message itself is at fault, and is soon dropped."""
         refusals = 0
         while True:
             try:
@@ -53,9 +57,12 @@ class Outbox:
                 self.away_since = None
                 return
             except Exception as error:
-                refusals += self._receiver_answers()
+                if self._receiver_answers():
+                    refusals += 1
                 if refusals == ATTEMPTS:
-                    log.warning("%s refused a record: %s", self.receiver, error)
+                    if str(error) not in self.reported:
+                        self.reported.add(str(error))
+                        log.warning("%s refused a record: %s", self.receiver, error)
                     return
                 time.sleep(self.pause)
 
@@ -65,7 +72,7 @@ class Outbox:
         except Exception as error:
             if self.away_since is None:
                 self.away_since = time.monotonic()
-                log.warning("%s is not answering, and work goes on: %.200s", self.receiver, error)
+                log.warning("%s is not answering, and work goes on: %s", self.receiver, error)
             return False
         self.away_since = None
         return True

@@ -25,7 +25,9 @@ def outbox(to: Store) -> Outbox:
 
 
 def flush() -> None:
-    if not outbox(store()).flush(PATIENCE_SECONDS):
+    # A server may be restarting. A file that can't be opened won't mend itself.
+    patience = 0 if store().is_embedded else PATIENCE_SECONDS
+    if not outbox(store()).flush(patience):
         log.warning("MLflow lacks some results. Run the same command again to send them.")
 
 

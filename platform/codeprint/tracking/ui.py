@@ -3,7 +3,8 @@
 import os
 import sys
 
-from codeprint.tracking.connection import QUIET, store
+from codeprint.errors import RunError
+from codeprint.tracking.connection import QUIET, log_failure, store
 
 
 def open_ui(port: int) -> None:
@@ -12,7 +13,11 @@ def open_ui(port: int) -> None:
     if source.uri.startswith(("http:", "https:")):
         print(source.uri)
         return
-    print(f"http://127.0.0.1:{port}/#/experiments/{source.experiment}/runs", flush=True)
+    try:
+        experiment = source.experiment
+    except Exception as error:  # MLflow lets those of its database driver through.
+        raise RunError(log_failure(error, source)) from error
+    print(f"http://127.0.0.1:{port}/#/experiments/{experiment}/runs", flush=True)
     artifacts = ["--no-serve-artifacts", "--default-artifact-root", source.artifacts]
     os.execve(sys.executable, server_command(source.uri, port) + artifacts, server_environment())
 
