@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 def hold_out_groups(
     pool: Split, usual: NDArray[np.bool_], labels: Labels, data: Data
 ) -> tuple[Split, Split, tuple[str, ...]]:
-    """`pool` dealt into train and validation, and the groups that were held out.
+    """The training rows of `pool`, its validation rows, and the groups that were held out.
 
     A class with no row in those groups keeps its `usual` validation rows. Under a `generator`
     column that is the human class: it is one group, which training can't do without.
@@ -29,7 +29,8 @@ def hold_out_groups(
         raise no_column(pool.rows, pool.schema, "group")
     cells = pc.utf8_trim_whitespace(pool.rows.column(column).fill_null(""))
     values = cells.unique().sort()
-    names, groups = values.to_pylist(), pc.index_in(cells, values).to_numpy()
+    names = values.to_pylist()
+    groups = pc.index_in(cells, values).to_numpy()
     classes = labels.classes_of(pool.labels, str(pool.rows))
     counts = np.zeros((len(names), len(labels)), np.int64)  # [groups, classes]
     np.add.at(counts, (groups, classes), 1)
@@ -38,13 +39,14 @@ def hold_out_groups(
         if name not in names:
             raise unknown(f"value of {column!r} in data.held_out", name, filter(None, names))
     named = np.array([name != "" for name in names])  # A row without a value is in no group.
-    held = np.isin(names, data.held_out) if data.held_out else _drawn(counts, named, data)
+    held = np.isin(names, data.held_out) if data.held_out else _draw_groups(counts, named, data)
     if not held.any():
         raise UserError(
             f"No value of {column!r} can be held out: each one holds all the rows of some class."
         )
     chosen = tuple(np.array(names)[held].tolist())
-    if len(lost := np.flatnonzero(counts[~held].sum(0) == 0)):
+    lost = np.flatnonzero(counts[~held].sum(0) == 0)
+    if len(lost):
         raise UserError(
             f"Holding out {', '.join(chosen)} leaves the class {labels.names[lost[0]]!r} "
             "with no training rows. Change data.held_out."
@@ -56,10 +58,11 @@ def hold_out_groups(
     return pool.subset(np.flatnonzero(~validates)), pool.subset(np.flatnonzero(validates)), chosen
 
 
-def _drawn(counts: Ints, allowed: NDArray[np.bool_], data: Data) -> NDArray[np.bool_]:
+def _draw_groups(counts: Ints, allowed: NDArray[np.bool_], data: Data) -> NDArray[np.bool_]:
     """Groups, in a seeded order, that bring each class near its share of validation rows."""
     sizes = counts.sum(0)
-    wanted, taken = sizes * data.validation_share, np.zeros_like(sizes)
+    wanted = sizes * data.validation_share
+    taken = np.zeros_like(sizes)
     held = np.zeros(len(counts), bool)
     allowed = allowed & (counts < sizes).all(1)
     for group in np.random.default_rng(data.seed).permutation(np.flatnonzero(allowed)):
@@ -67,7 +70,8 @@ def _drawn(counts: Ints, allowed: NDArray[np.bool_], data: Data) -> NDArray[np.b
         is_first = counts[group][taken == 0].sum() > counts[group].sum() / 2
         is_nearer = np.abs(after - wanted).sum() < np.abs(taken - wanted).sum()
         if (is_first or is_nearer) and (after <= sizes / 2).all():
-            held[group], taken = True, after
+            held[group] = True
+            taken = after
     if allowed.any() and not held.any():  # Every group is over half of some class.
         held[np.flatnonzero(allowed)[counts[allowed].sum(1).argmin()]] = True
     return held

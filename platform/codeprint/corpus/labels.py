@@ -16,7 +16,7 @@ MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
 
 
 def tidied(cells: pa.Array, where: str) -> pa.Array:
-    """Labels without their padding, and 1.0 as 1. A slip must not become a class of its own."""
+    """Labels without their padding, and 1.0 as 1. A typo is refused, or it would be a class."""
     labels = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), r"^(-?\d+)[.,]0+$", r"\1")
     is_id = pc.match_substring_regex(labels, f"^(?:{INTEGER.pattern})$")
     if len(labels) / 2 < is_id.true_count < len(labels):
@@ -27,7 +27,8 @@ def tidied(cells: pa.Array, where: str) -> pa.Array:
         )
     spellings: dict[str, str] = {}
     for label in labels.unique().to_pylist():
-        if (first := spellings.setdefault(label.casefold(), label)) != label:
+        first = spellings.setdefault(label.casefold(), label)
+        if first != label:
             raise UserError(
                 f"{where}, row {pc.index(labels, label).as_py() + 1}: the label {label!r} is "
                 f"spelled {first!r} in an earlier row. Use one spelling."

@@ -82,8 +82,8 @@ def _label_map(file: Location, first: Part, data: Data) -> dict[str, str]:
 
 
 def _demo_file() -> Location:
-    makings = demo.MACHINE_ROWS.read_bytes() + Path(demo.__file__).read_bytes()
-    key = hashlib.sha256(makings + sys.version.encode()).hexdigest()[:12]
+    sources = demo.MACHINE_ROWS.read_bytes() + Path(demo.__file__).read_bytes()
+    key = hashlib.sha256(sources + sys.version.encode()).hexdigest()[:12]
     file = cache_root() / f"demo.{key}.jsonl"
     if not file.exists():
         file.write_text("".join(json.dumps(row) + "\n" for row in demo.demo_rows()))

@@ -25,20 +25,22 @@ def stratified(labels: Ints, seed: int | Sequence[int], quota: Callable[[int], i
 
 def epoch_order(labels: Ints, sampling: Sampling, seed: int, epoch: int) -> Ints:
     """The epoch's rows in order. How many of each class doesn't depend on `epoch`."""
-    rows = _part_of(np.arange(len(labels)), labels, sampling.share, [seed])
+    rows = _subsample(np.arange(len(labels)), labels, sampling.share, [seed])
     in_majority = labels == np.bincount(labels).argmax()
-    if share := sampling.majority_share:
-        # Thin whichever side is too large for the share.
-        sides = ((rows[in_majority[rows]], share), (rows[~in_majority[rows]], 1 - share))
-        total = min(len(side) / part for side, part in sides)
+    share = sampling.majority_share
+    if share:
+        # Thin the majority class or the other classes, whichever is too large for the share.
+        majority, others = rows[in_majority[rows]], rows[~in_majority[rows]]
+        total = min(len(majority) / share, len(others) / (1 - share))
         draw = [seed, epoch if sampling.redraw else 0, 2]
-        rows = np.concatenate(
-            [_part_of(side, labels, total * part / len(side), draw) for side, part in sides]
-        )
-    if most := sampling.thin_to:
-        many, rest = rows[in_majority[rows]], rows[~in_majority[rows]]
-        part = min(1, len(rest) * most / (1 - most) / len(many))
-        rows = np.union1d(_part_of(many, labels, part, [seed, epoch, 4]), rest)
+        majority = _subsample(majority, labels, total * share / len(majority), draw)
+        others = _subsample(others, labels, total * (1 - share) / len(others), draw)
+        rows = np.concatenate([majority, others])
+    if sampling.thin_to:
+        majority, others = rows[in_majority[rows]], rows[~in_majority[rows]]
+        most_rows = len(others) * sampling.thin_to / (1 - sampling.thin_to)
+        majority = _subsample(majority, labels, min(1, most_rows / len(majority)), [seed, epoch, 4])
+        rows = np.union1d(majority, others)
     rng = np.random.default_rng([seed, epoch, 3])
     span_of_shard = rng.permutation(len(labels) // SHARD_ROWS + 1) // SPAN_SHARDS
     order = rng.permutation(rows)
@@ -46,24 +48,24 @@ def epoch_order(labels: Ints, sampling: Sampling, seed: int, epoch: int) -> Ints
     return _interleaved(order, in_majority[order]) if share else order
 
 
-def _part_of(rows: Ints, labels: Ints, share: float, seed: Sequence[int]) -> Ints:
+def _subsample(rows: Ints, labels: Ints, share: float, seed: Sequence[int]) -> Ints:
     """That share of each class among `rows`, and at least one row of each."""
     return rows[stratified(labels[rows], seed, lambda size: max(1, round(size * share)))]
 
 
-def _interleaved(order: Ints, side: NDArray[np.bool_]) -> Ints:
-    """Spread both sides evenly, so that every batch has the same mix to within a row."""
-    places = np.empty(len(order))
-    for chosen in (side, ~side):
-        places[chosen] = (np.arange(chosen.sum()) + 0.5) / chosen.sum()
-    return order[np.argsort(places, kind="stable")]
+def _interleaved(order: Ints, in_majority: NDArray[np.bool_]) -> Ints:
+    """Spread the majority class evenly, so that every batch has the same mix to within a row."""
+    positions = np.empty(len(order))
+    for chosen in (in_majority, ~in_majority):
+        positions[chosen] = (np.arange(chosen.sum()) + 0.5) / chosen.sum()
+    return order[np.argsort(positions, kind="stable")]
 
 
 def balanced_sample(labels: Ints, limit: int) -> tuple[Ints, NDArray[np.float64]]:
     """At most `limit` rows, as evenly from the classes as can be, and the weight of each.
 
     Rare classes are kept whole, since macro F1 depends on them most. The weights restore the true
-    class shares, without which precision would be flattered.
+    class shares, without which precision would be overestimated.
     """
     sizes = np.bincount(labels)
     caps = np.arange(1, sizes.max() + 1)

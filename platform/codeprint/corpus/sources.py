@@ -56,22 +56,24 @@ def open_corpus(source: Address, data: Data = Data()) -> Corpus:
     if data.held_out and not data.group_column:
         raise UserError("data.held_out names values of a column. Name it with data.group_column.")
     raw = open_raw(source, data)
-    if errors := check_labels(raw)[0]:  # Here, so that no stage can learn from them.
+    errors, _ = check_labels(raw)
+    if errors:  # Refused here, so that no stage can learn from wrong labels.
         raise UserError(" ".join(errors))
-    first, test = next(iter(raw.splits.values())), raw.splits.get("test")
+    first = next(iter(raw.splits.values()))
+    test = raw.splits.get("test")
     labels = Labels.seen_in(first.known_labels(), raw.label_map)
     if validation := raw.splits.get("validation"):
         labels.classes_of(validation.known_labels(), str(validation.rows))
-        train, pool = first, first.followed_by(validation)
+        train = first
+        pool = first.followed_by(validation)
         validates = np.arange(len(pool)) >= len(train)
     else:
-        side = _sides(first, labels, data, 0 if test else data.test_share)
-        train, validation = (
-            first.subset(np.flatnonzero(side == one)) for one in (cuts.TRAIN, cuts.VALIDATION)
-        )
-        test = test or first.subset(np.flatnonzero(side == cuts.TEST)) or None
-        pool = first.subset(np.flatnonzero(side != cuts.TEST))
-        validates = side[side != cuts.TEST] == cuts.VALIDATION
+        assigned = _automatic_split(first, labels, data, 0 if test else data.test_share)
+        train = first.subset(np.flatnonzero(assigned == cuts.TRAIN))
+        validation = first.subset(np.flatnonzero(assigned == cuts.VALIDATION))
+        test = test or first.subset(np.flatnonzero(assigned == cuts.TEST)) or None
+        pool = first.subset(np.flatnonzero(assigned != cuts.TEST))
+        validates = assigned[assigned != cuts.TEST] == cuts.VALIDATION
     held_out: tuple[str, ...] = ()
     if data.group_column:
         train, validation, held_out = hold_out_groups(pool, validates, labels, data)
@@ -103,6 +105,7 @@ def open_input(source: Address, data: Data = Data(), *, labelled: bool) -> Split
     return split
 
 
-def _sides(split: Split, labels: Labels, data: Data, test_share: float) -> Ints:
-    classes, groups = labels.classes_of(split.labels, ""), find_duplicates([split]).near
-    return cuts.sides(classes, groups, data.validation_share, test_share, data.seed)
+def _automatic_split(split: Split, labels: Labels, data: Data, test_share: float) -> Ints:
+    classes = labels.classes_of(split.labels, "")
+    groups = find_duplicates([split]).near
+    return cuts.assign_splits(classes, groups, data.validation_share, test_share, data.seed)

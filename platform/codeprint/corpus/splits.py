@@ -24,7 +24,7 @@ class Rows:
     """Some or all of the rows of some files. Small enough to send to a worker."""
 
     parts: tuple[Part, ...]
-    chosen: Ints | None = None
+    chosen: Ints | None = None  # Sorted positions among all the parts' rows. None means all.
 
     def __str__(self) -> str:
         first = self.parts[0].place
@@ -38,7 +38,8 @@ class Rows:
         start = 0
         for part in self.parts:
             for table in part.read([column]):
-                cells, stop = _whole(table[0]), start + len(table)
+                cells = _contiguous(table[0])
+                stop = start + len(table)
                 if self.chosen is not None:
                     low, high = np.searchsorted(self.chosen, [start, stop])
                     cells = cells.take(self.chosen[low:high] - start)
@@ -160,12 +161,12 @@ def _index(parts: Sequence[Part], data: Data, role: str, *, labelled: bool) -> S
     digest, sizes = hashlib.sha256(), []
     kept: dict[str, list[pa.Array]] = {name: [] for name in (id_column, label_column) if name}
     for block in _checked(parts, code_column, id_column, label_column):
-        code = _whole(block[code_column])
+        code = _contiguous(block[code_column])
         offsets = np.frombuffer(code.buffers()[1], np.int32)[code.offset :]
         digest.update(code.buffers()[2][offsets[0] : offsets[len(code)]])
         sizes.append(pc.utf8_length(code).to_numpy())
         for name, chunks in kept.items():
-            chunks.append(_whole(block[name]))
+            chunks.append(_contiguous(block[name]))
     if not sizes:
         raise UserError(f"{rows} has no rows.")
     lengths = np.concatenate(sizes, dtype=np.int64)
@@ -202,6 +203,6 @@ def _checked(
             yield block
 
 
-def _whole(column: pa.ChunkedArray) -> pa.Array:
+def _contiguous(column: pa.ChunkedArray) -> pa.Array:
     """Unlike `combine_chunks`, this doesn't copy a column that is in one piece already."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -22,27 +22,27 @@ from codeprint.tracking import Run
 
 def evaluate(predictions: Address, gold: Address, data: Data = Data()) -> dict[str, Any]:
     """`gold` is a file, or a corpus whose test split is meant."""
-    called_ids, called = _answers(predictions, replace(data, label_column=Data.label_column))
+    predicted_ids, predicted = _answers(predictions, replace(data, label_column=Data.label_column))
     if format_of(Location.of(predictions)) == "csv":
-        called_ids, called = unguarded(called_ids), unguarded(called)
+        predicted_ids, predicted = unguarded(predicted_ids), unguarded(predicted)
     true_ids, true = _answers(gold, data)
     for ids, others, problem in (
-        (true_ids, called_ids, f"{predictions} lacks"),
-        (called_ids, true_ids, f"{gold} lacks"),
+        (true_ids, predicted_ids, f"{predictions} lacks"),
+        (predicted_ids, true_ids, f"{gold} lacks"),
     ):
         if len(absent := ids.filter(pc.invert(pc.is_in(ids, others)))):
             raise UserError(f"{problem} {len(absent):,} of the other's ids, such as {absent[0]}.")
-    if are_ids(distinct(called)) != are_ids(distinct(true)) and not set(distinct(called)) & set(
-        distinct(true)
-    ):
+    if are_ids(distinct(predicted)) != are_ids(distinct(true)) and not set(
+        distinct(predicted)
+    ) & set(distinct(true)):
         raise UserError(
-            f"{predictions} has labels such as {called[0]}, and {gold} such as {true[0]}. "
+            f"{predictions} has labels such as {predicted[0]}, and {gold} such as {true[0]}. "
             "Both must use ids, or both names."
         )
-    called = called.take(pc.index_in(true_ids, called_ids))
-    values = tuple(distinct(pa.concat_arrays([true, called])))
+    predicted = predicted.take(pc.index_in(true_ids, predicted_ids))
+    values = tuple(distinct(pa.concat_arrays([true, predicted])))
     labels = Labels(values, values)
-    matrix = confusion(labels.classes_of(true, ""), labels.classes_of(called, ""), len(labels))
+    matrix = confusion(labels.classes_of(true, ""), labels.classes_of(predicted, ""), len(labels))
     summary = summarise(matrix, values)
     with Run("evaluate", f"evaluate {Location.of(predictions).name}") as run:
         run.params({"predictions": Location.of(predictions), "rows": len(true)})

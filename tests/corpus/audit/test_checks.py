@@ -91,7 +91,7 @@ def test_an_automatic_split_keeps_near_duplicates_on_one_side(tmp_path, function
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 40)), min_size=1), st.integers(0, 9))
 def test_any_cut_keeps_groups_whole_and_every_class_in_training(rows, seed):
     classes, groups = np.array(rows).T
-    side = cuts.sides(classes, groups, 0.3, 0.3, seed)
+    side = cuts.assign_splits(classes, groups, 0.3, 0.3, seed)
     assert len(set(zip(groups, side, strict=True))) == len(set(groups))
     assert set(classes[side == cuts.TRAIN]) == set(classes)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from codeprint.arrays import Ints
 from codeprint.corpus.audit.contradictions import check_labels, names_of
-from codeprint.corpus.audit.duplicates import find_duplicates
+from codeprint.corpus.audit.duplicates import Duplicates, find_duplicates
 from codeprint.corpus.raw import RawCorpus
 from codeprint.corpus.splits import Split
 
-FEW_ROWS, EXAMPLES = 10, 3
+FEW_ROWS = 10
+EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,15 @@ class Audit:
 
 
 def audit_rows(raw: RawCorpus) -> Audit:
-    """Everything but the tokens, which depend on a recipe."""
+    """The whole audit except the token lengths, which depend on a recipe."""
     values = raw.label_values
     names = names_of(values, raw.label_map) if raw.label_map else {}
     splits = {name: _describe(split, values, names) for name, split in raw.splits.items()}
-    duplicates, conflicts = _duplicates(raw, values)
-    errors, slips = check_labels(raw)
-    warnings = [*_warnings(splits, duplicates, conflicts), *slips]
+    found = find_duplicates(list(raw.splits.values()))
+    duplicates = _duplicate_counts(raw, found)
+    conflicts = _conflicting_labels(raw, found)
+    errors, label_warnings = check_labels(raw)
+    warnings = [*_warnings(splits, duplicates, conflicts), *label_warnings]
     return Audit(splits, duplicates, conflicts, {}, errors, warnings)
 
 
@@ -52,53 +55,65 @@ def _describe(split: Split, values: list[str], names: dict[str, str]) -> dict[st
     }
 
 
-def _duplicates(raw: RawCorpus, values: list[str]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    names, splits = list(raw.splits), list(raw.splits.values())
-    found = find_duplicates(splits)
-    starts = [0, *accumulate(map(len, splits))]
-    spans = [np.arange(start, start + len(s)) for start, s in zip(starts, splits, strict=False)]
-
-    def where(row: int) -> str:
-        place = int(np.searchsorted(starts, row, side="right")) - 1
-        return f"{names[place]} row {row - starts[place] + 1}".removeprefix("all ")
-
-    def examples(rows: Ints, twins: Ints) -> list[list[str]]:
-        return [[where(twins[i]), where(row)] for i, row in enumerate(rows[:EXAMPLES])]
-
+def _duplicate_counts(raw: RawCorpus, found: Duplicates) -> list[dict[str, Any]]:
+    """For each pair of splits, how many rows of the later one repeat a row of the earlier."""
+    spans = _spans(raw)
     table = []
-    for earlier, later in combinations_with_replacement(range(len(splits)), 2):
+    for earlier, later in combinations_with_replacement(spans, 2):
         rows = spans[later]
-        exact, near = (_twins(g, spans[earlier], rows) for g in (found.exact, found.near))
+        exact = _originals(found.exact, spans[earlier], rows)
+        near = _originals(found.near, spans[earlier], rows)
+        originals = np.where(exact >= 0, exact, near)
         table.append(
             {
-                "split": names[later],
-                "of": names[earlier],
+                "split": later,
+                "of": earlier,
                 "exact": int((exact >= 0).sum()),
                 "near": int(((near >= 0) & (exact < 0)).sum()),
-                "examples": examples(rows[near >= 0], np.where(exact >= 0, exact, near)[near >= 0]),
+                "examples": _examples(spans, originals[near >= 0], rows[near >= 0]),
             }
         )
+    return table
 
-    labels = [pa.nulls(len(s), pa.string()) if s.labels is None else s.labels for s in splits]
-    classes = pc.index_in(pa.concat_arrays(labels), pa.array(values, pa.string())).fill_null(-1)
-    classes = classes.to_numpy()
+
+def _conflicting_labels(raw: RawCorpus, found: Duplicates) -> dict[str, Any]:
+    """The rows whose code also occurs under another label."""
+    labels = [
+        pa.nulls(len(split), pa.string()) if split.labels is None else split.labels
+        for split in raw.splits.values()
+    ]
+    classes = pa.concat_arrays(labels).dictionary_encode().indices.fill_null(-1).to_numpy()
     rows = np.flatnonzero(classes >= 0)
-    twins = _twins(found.exact, rows, rows)
-    differs = (twins >= 0) & (classes[twins] != classes[rows])
+    originals = _originals(found.exact, rows, rows)
+    differs = (originals >= 0) & (classes[originals] != classes[rows])
     disputed = np.unique(found.exact[rows[differs]])
-    conflicts = {
+    return {
         "texts": len(disputed),
         "rows": int(np.isin(found.exact[rows], disputed).sum()),
-        "examples": examples(rows[differs], twins[differs]),
+        "examples": _examples(_spans(raw), originals[differs], rows[differs]),
     }
-    return table, conflicts
 
 
-def _twins(groups: Ints, among: Ints, rows: Ints) -> Ints:
-    """For each of `rows`, the first row `among` those that is earlier and in its group, or -1."""
+def _spans(raw: RawCorpus) -> dict[str, Ints]:
+    """The positions of each split's rows among those of all the splits."""
+    edges = pairwise([0, *accumulate(map(len, raw.splits.values()))])
+    return {name: np.arange(*edge) for name, edge in zip(raw.splits, edges, strict=True)}
+
+
+def _originals(groups: Ints, among: Ints, rows: Ints) -> Ints:
+    """For each of `rows`, the first earlier row of `among` that is in its group, or -1."""
     first = np.full(len(groups), len(groups))
     np.minimum.at(first, groups[among], among)
     return np.where(first[groups[rows]] < rows, first[groups[rows]], -1)
+
+
+def _examples(spans: dict[str, Ints], originals: Ints, copies: Ints) -> list[list[str]]:
+    def where(row: int) -> str:
+        name = next(name for name, span in spans.items() if row <= span[-1])
+        return f"{name} row {row - spans[name][0] + 1}".removeprefix("all ")
+
+    pairs = zip(originals[:EXAMPLES], copies[:EXAMPLES], strict=True)
+    return [[where(original), where(copy)] for original, copy in pairs]
 
 
 def _warnings(

@@ -1,4 +1,4 @@
-"""Labels that contradict their map, as a `generator` column shows: it names each row's author."""
+"""Labels that contradict the `generator` column, which names each row's author."""
 
 import json
 import re
@@ -16,8 +16,9 @@ from codeprint.corpus.raw import RawCorpus
 from codeprint.corpus.readers.tables import find_column
 from codeprint.corpus.splits import Split
 
-COLUMN, HUMAN = "generator", "human"
-TOLERANCE = 0.02  # Of a class's rows. Any large corpus has a few slips.
+COLUMN = "generator"
+HUMAN = "human"
+TOLERANCE = 0.02  # Of a class's rows. Any large corpus has a few wrong labels.
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ def check_labels(raw: RawCorpus) -> tuple[list[str], list[str]]:
     found = [(split, contradictions(split, raw.label_map)) for split in labelled]
     failed = [(split, fatal) for split, own in found if (fatal := [c for c in own if c.fatal])]
     for split, fatal in failed:
-        fix = _fix(raw, fatal, values, everywhere=len(failed) == len(labelled))
-        errors.append(f"{_told(split, fatal)} {fix}")
-    return errors, [_told(split, [one]) for split, own in found for one in own if not one.fatal]
+        fix = _advice(raw, fatal, values, everywhere=len(failed) == len(labelled))
+        errors.append(f"{_describe(split, fatal)} {fix}")
+    return errors, [_describe(split, [one]) for split, own in found for one in own if not one.fatal]
 
 
 def names_of(labels: list[str], label_map: Mapping[str, str]) -> dict[str, str]:
-    """Ids without a map are read as SemEval's, where 0 is human in every subtask."""
+    """Each label's name. Ids without a map are read as SemEval's, where 0 is always human."""
     if not are_ids(labels):
         return {label: label for label in labels}
     named = label_map or ({"0": HUMAN} if "0" in labels else {})
@@ -97,7 +98,7 @@ def _mask(flags: pa.Array) -> np.ndarray:
     return flags.to_numpy(zero_copy_only=False)
 
 
-def _told(split: Split, found: list[Contradiction]) -> str:
+def _describe(split: Split, found: list[Contradiction]) -> str:
     clauses = [
         f"{len(one.rows):,} rows have the label {one.label}"
         + (f" ({one.name})" if one.name != one.label else "")
@@ -107,8 +108,10 @@ def _told(split: Split, found: list[Contradiction]) -> str:
     return f"In {split.rows}, {'; and '.join(clauses)}."
 
 
-def _fix(raw: RawCorpus, fatal: list[Contradiction], values: list[str], *, everywhere: bool) -> str:
-    """Only a fault that is `everywhere`, in each labelled split, may be the map's."""
+def _advice(
+    raw: RawCorpus, fatal: list[Contradiction], values: list[str], *, everywhere: bool
+) -> str:
+    """The advice. It blames the label map only if the fault is in every labelled split."""
     labels = {one.label for one in fatal}
     expected = {one.expected for one in fatal} - {None}
     if not (len(fatal) == len(labels) == 2 and expected <= labels):

@@ -1,4 +1,4 @@
-"""Which rows hold the same code, or nearly: MinHash on runs of 16 characters, without whitespace.
+"""Which rows hold the same code, or nearly: by MinHash of 16-byte shingles, without whitespace.
 
 The answer is cached by the content of the rows, because every command that splits a lone file
 needs it.
@@ -20,9 +20,9 @@ from codeprint.corpus.splits import Split
 from codeprint.storage import cache_root
 
 log = logging.getLogger(__name__)
-SIMILARITY = 0.7  # Jaccard, of two rows' sets of runs.
-SLOTS = 128  # A sketch keeps the low byte of each.
-RUN = 16
+SIMILARITY = 0.7  # Jaccard, of two rows' sets of shingles.
+SLOTS = 128  # The number of MinHash values. A sketch keeps the low byte of each.
+SHINGLE = 16
 STEP_ROWS = 128  # So that the arrays of one step stay in the processor's cache.
 SLOW_ROWS = 50_000
 Sketches = NDArray[np.uint8]  # [rows, SLOTS]
@@ -37,40 +37,49 @@ class Duplicates:
 
 
 def find_duplicates(splits: Sequence[Split]) -> Duplicates:
-    """Among the rows of all `splits`, one after another."""
-    identity = (SIMILARITY, SLOTS, RUN, version("rensa"), [split.digest for split in splits])
+    """The groups among the rows of all `splits`, taken one split after another."""
+    identity = (SIMILARITY, SLOTS, SHINGLE, version("rensa"), [split.digest for split in splits])
     key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
     file = cache_root() / f"duplicates-{key}.npy"
     if not file.exists():
-        if (count := sum(map(len, splits))) >= SLOW_ROWS:
-            log.info(f"Looking for duplicates among {count:,} rows")
-        hashes, sketches = [], []
-        for cells in (cells for split in splits for cells in split.rows.read(split.code_column)):
+        groups = _exact_and_near_groups(splits)
+        with file.create() as stream:
+            np.save(stream, groups)
+    with file.open() as stream:
+        return Duplicates(*np.load(io.BytesIO(stream.read())))
+
+
+def _exact_and_near_groups(splits: Sequence[Split]) -> Ints:
+    """[2, rows]"""
+    count = sum(map(len, splits))
+    if count >= SLOW_ROWS:
+        log.info(f"Looking for duplicates among {count:,} rows")
+    hashes, sketches = [], []
+    for split in splits:
+        for cells in split.rows.read(split.code_column):
             for start in range(0, len(cells), STEP_ROWS):
                 texts = cells[start : start + STEP_ROWS].cast(pa.binary()).to_pylist()
                 hashes += [hashlib.sha256(text).digest()[:8] for text in texts]
                 sketches.append(sketch(texts))
-        _, exact = np.unique(np.frombuffer(b"".join(hashes), np.uint64), return_inverse=True)
-        with file.create() as stream:
-            np.save(stream, np.stack([exact, near_groups(np.concatenate(sketches))]))
-    with file.open() as stream:
-        return Duplicates(*np.load(io.BytesIO(stream.read())))
+    _, exact = np.unique(np.frombuffer(b"".join(hashes), np.uint64), return_inverse=True)
+    return np.stack([exact, near_groups(np.concatenate(sketches))])
 
 
 def sketch(texts: Sequence[bytes]) -> Sketches:
     from rensa import RMinHash
 
-    # Zeros between the rows keep a run from spanning two, and give the shortest row some runs.
-    gap = bytes(RUN)
+    # Zeros between the rows keep a shingle from spanning two, and give any row some shingles.
+    gap = bytes(SHINGLE)
     packed = [text.translate(None, b" \t\r\n\f\v") for text in texts]
-    offsets = np.cumsum([0, *(len(text) + RUN for text in packed)], dtype=np.uint64)
+    offsets = np.cumsum([0, *(len(text) + SHINGLE for text in packed)], dtype=np.uint64)
     joined = gap.join([b"", *packed, b""])
-    words = np.ndarray(len(joined) - 7, np.uint64, joined, strides=(1,))  # 8 bytes from each byte.
-    runs = words[:-9] * np.uint64(0x9E3779B97F4A7C15)
-    runs ^= runs >> np.uint64(32)
-    runs += words[8:-1]
-    runs *= np.uint64(0xBF58476D1CE4E5B9)
-    matrix = RMinHash.digest_matrix_from_flat_token_hashes(runs, offsets, SLOTS, 0)
+    words = np.ndarray(len(joined) - 7, np.uint64, joined, strides=(1,))  # One word at each offset.
+    # A shingle is two words, which are mixed into one hash.
+    shingles = words[:-9] * np.uint64(0x9E3779B97F4A7C15)
+    shingles ^= shingles >> np.uint64(32)
+    shingles += words[8:-1]
+    shingles *= np.uint64(0xBF58476D1CE4E5B9)
+    matrix = RMinHash.digest_matrix_from_flat_token_hashes(shingles, offsets, SLOTS, 0)
     return np.array(matrix.to_rows(), np.uint32).astype(np.uint8)
 
 
@@ -82,7 +91,8 @@ def near_groups(sketches: Sketches) -> Ints:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    bands, count = sketches.view(np.uint32), len(sketches)
+    bands = sketches.view(np.uint32)
+    count = len(sketches)
     pairs = []
     for band in range(bands.shape[1]):
         # Ties are broken by another band, which brings the most alike together.

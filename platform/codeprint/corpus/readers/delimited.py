@@ -1,7 +1,7 @@
 """The rows of CSV, TSV and JSON Lines files, as people and spreadsheets save them.
 
-Python's CSV reader is used for its strict mode. Arrow's is quicker, but reads a file that was cut
-short inside a quoted cell, or whose quotes are escaped with backslashes, without a word.
+Python's CSV reader is used for its strict mode. Arrow's is quicker, but silently accepts a file
+that was cut short inside a quoted cell, or whose quotes are escaped with backslashes.
 """
 
 import csv
@@ -24,7 +24,7 @@ USUAL_NAMES = {"id", "code", "label"}
 
 @dataclass(frozen=True)
 class Header:
-    lines: int  # Down to the header itself.
+    lines: int  # How many lines precede the first row, the header included.
     delimiter: str
     names: tuple[str, ...]
     spaced: bool = False  # The file is typed with a space after each delimiter.
@@ -33,40 +33,55 @@ class Header:
 def find_header(file: Location, key: str) -> Header:
     """The first line that names the column `key`, below any title. Failing that, the first line."""
     head = [line[:100_000] for line in islice(_lines(file), TITLE_LINES)]
-    rows = {mark: [_names(line, mark) for line in head] for mark in DELIMITERS}
+    rows = {delimiter: [_names(line, delimiter) for line in head] for delimiter in DELIMITERS}
+
+    def likeliest_delimiters(number: int) -> list[str]:
+        return sorted(DELIMITERS, key=lambda delimiter: -len(rows[delimiter][number]))
+
     for number in range(len(head)):
-        for mark in sorted(DELIMITERS, key=lambda mark: -len(rows[mark][number])):
-            names = rows[mark][number]
-            # Below a line as full as itself, this may be data that happens to say `key`.
-            titled = all(_filled(row) < max(_filled(names), 2) for row in rows[mark][:number])
-            said = set(map(str.lower, names))
-            if key.lower() in said and (titled or len(said & USUAL_NAMES) > 1):
-                below: list[str] = next(filter(None, _reader(head[number + 1 :], mark)), [])
-                others = [c for n, c in zip(names, below, strict=False) if n.lower() != key.lower()]
-                padded = f"{mark} " in head[number] and any(c.startswith(" ") for c in others)
-                spaced = padded and names[0].lower() != key.lower()  # No padding before the first.
-                return Header(number + 1, mark, names, spaced)
+        for delimiter in likeliest_delimiters(number):
+            names = rows[delimiter][number]
+            if _is_header(names, rows[delimiter][:number], key):
+                spaced = _is_spaced(head[number:], delimiter, names, key)
+                return Header(number + 1, delimiter, names, spaced)
     for number, line in enumerate(head):
         if line.strip():
-            mark = max(DELIMITERS, key=lambda mark: len(rows[mark][number]))
-            return Header(number + 1, mark, rows[mark][number])
+            delimiter = likeliest_delimiters(number)[0]
+            return Header(number + 1, delimiter, rows[delimiter][number])
     raise UserError(f"{file} has no rows.")
+
+
+def _is_header(names: tuple[str, ...], above: list[tuple[str, ...]], key: str) -> bool:
+    lowered = {name.lower() for name in names}
+    # Below a line with as many cells as itself, this may be a row in which a cell says `key`.
+    only_titles_above = all(_filled(row) < max(_filled(names), 2) for row in above)
+    return key.lower() in lowered and (only_titles_above or len(lowered & USUAL_NAMES) > 1)
+
+
+def _is_spaced(lines: list[str], delimiter: str, names: tuple[str, ...], key: str) -> bool:
+    """Whether the header, which is the first of `lines`, and the first row pad their cells."""
+    if names[0].lower() == key.lower():  # No delimiter precedes the first cell.
+        return False
+    first_row: list[str] = next(filter(None, _reader(lines[1:], delimiter)), [])
+    cells = zip(names, first_row, strict=False)
+    others = [cell for name, cell in cells if name.lower() != key.lower()]
+    return f"{delimiter} " in lines[0] and any(cell.startswith(" ") for cell in others)
 
 
 def csv_rows(file: Location, header: Header) -> Iterator[list[str]]:
     """Each row has a cell for every named column."""
     lines: Iterable[str] = islice(_lines(file), header.lines, None)
     if header.spaced:
-        lines = _without_indents(file, header, lines)
+        lines = _refuse_indents(file, header, lines)
     reader = _reader(lines, header.delimiter, skipinitialspace=header.spaced, strict=True)
-    width = max(place for place, name in enumerate(header.names, 1) if name)
+    width = max(number for number, name in enumerate(header.names, 1) if name)
     line = header.lines + 1
     try:
         for row in reader:
             # In a file of one column, "" is a row of empty code.
-            blank = not row or (_filled(header.names) > 1 and not any(map(str.strip, row)))
-            header_again = width > 1 and tuple(row) == header.names  # Files joined end to end.
-            if not (blank or header_again):
+            is_blank = not row or (_filled(header.names) > 1 and not any(map(str.strip, row)))
+            repeats_header = width > 1 and tuple(row) == header.names  # As in concatenated files.
+            if not (is_blank or repeats_header):
                 if len(row) < width or any(map(str.strip, row[width:])):
                     raise csv.Error(f"the header has {width} cells, and this row {len(row)}")
                 yield row
@@ -110,7 +125,8 @@ def json_text(value: Any) -> str | None:
 
 
 def _lines(file: Location) -> Iterator[str]:
-    longest, number = 6 * ROW_BYTES, 0  # JSON's escapes take up to 6 characters for a byte.
+    longest = 6 * ROW_BYTES  # JSON's escapes take up to 6 characters for a byte.
+    number = 0
     stream = file.system.open_input_stream(file.path)  # It decompresses by the suffix.
     with io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
         try:
@@ -126,8 +142,8 @@ def _lines(file: Location) -> Iterator[str]:
             ) from error
 
 
-def _without_indents(file: Location, header: Header, lines: Iterable[str]) -> Iterator[str]:
-    """The reader drops every space after a delimiter, and only the first is surely not code."""
+def _refuse_indents(file: Location, header: Header, lines: Iterable[str]) -> Iterator[str]:
+    """Refuse two spaces after a delimiter: the reader would drop both, and one may be code."""
     for number, line in enumerate(lines, header.lines + 1):
         if f"{header.delimiter}  " in line:
             raise UserError(
@@ -147,4 +163,4 @@ def _names(line: str, delimiter: str) -> tuple[str, ...]:
 
 
 def _filled(cells: tuple[str, ...]) -> int:
-    return sum(map(bool, cells))
+    return len(cells) - cells.count("")

@@ -22,7 +22,7 @@ def label_map(folder_name: str) -> dict[str, str]:
 
 
 def name_of(source: str) -> str | None:
-    """A short name for a source on the hub. Any other has none."""
+    """A short name for a source on the hub, or None for any other source."""
     if not source.startswith(("semeval:", "hf://")):
         return None
     repository, _, path = _parse(source)
@@ -47,11 +47,13 @@ def download(source: str) -> Location:
 
 
 def _parse(source: str) -> tuple[str, str | None, str]:
+    """The repository, the revision and the path within it."""
     if source.startswith("semeval:"):
         folder = f"task_{source.removeprefix('semeval:').lower()}"
         if folder not in CLASSES:
             raise unknown("data set", source, ["semeval:A", "semeval:B", "semeval:C"])
         source = f"{SEMEVAL}/{folder}"
-    if not (match := ADDRESS.fullmatch(source)):
+    match = ADDRESS.fullmatch(source)
+    if not match:
         raise UserError(f"Write {source} as hf://datasets/OWNER/NAME, or with /PATH after that.")
     return match[1], match[2], match[3]

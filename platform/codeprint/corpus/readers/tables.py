@@ -42,7 +42,7 @@ class Table:
 
     @classmethod
     def open(cls, file: Location, key: str) -> "Table":
-        """`key` is a column that the file should have. A CSV's header is known by it."""
+        """`key` is a column that the file should have. It identifies a CSV's header."""
         if format_of(file) is None:
             raise UserError(
                 f"Can't read {file}: its name must end in {FORMATS}. "
@@ -92,13 +92,15 @@ class Table:
     def _parquet(self, columns: list[str]) -> Iterator[list[pa.Array]]:
         with self.place.open() as stream:
             reader = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-            ranges, start = _pandas_ranges(reader), 0
+            ranges = _pandas_ranges(reader)
             groups = map(reader.metadata.row_group, range(reader.num_row_groups))
             row_bytes = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
             size = min(BATCH_ROWS, BATCH_BYTES // (row_bytes + 1) + 1)
             stored = [name for name in dict.fromkeys(columns) if name not in ranges]
+            start = 0
             for block in reader.iter_batches(size, columns=stored):
-                rows = slice(start, start := start + len(block))
+                rows = slice(start, start + len(block))
+                start = rows.stop
                 yield [
                     _as_text(pa.array(ranges[name][rows]) if name in ranges else block[name])
                     for name in columns
@@ -106,16 +108,20 @@ class Table:
 
 
 def batches(rows: Iterable[list[str | None]], columns: Sequence[str]) -> Iterator[pa.Table]:
+    """The rows as tables of bounded size."""
+
     def table() -> pa.Table:
         return pa.table([pa.array(c, pa.string()) for c in zip(*batch, strict=True)], names=columns)
 
-    batch, size = [], 0
+    batch: list[list[str | None]] = []
+    size = 0
     for row in rows:
         batch.append(row)
         size += len(row[0] or "")  # Code is read first, or alone.
         if len(batch) == BATCH_ROWS or size >= BATCH_BYTES:
             yield table()
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield table()
 
@@ -142,14 +148,15 @@ def _pandas_ranges(file: parquet.ParquetFile) -> dict[str, range]:
         for index in (schema.pandas_metadata or {}).get("index_columns", [])
         if isinstance(index, dict) and index["name"] not in (None, *schema.names)
     }
-    # Rows that were filtered since then make the note stale.
+    # If rows were filtered after pandas wrote this metadata, the range no longer fits them.
     return {name: ids for name, ids in ranges.items() if len(ids) == file.metadata.num_rows}
 
 
 def _json_schema(file: Location, key: str) -> pa.Schema:
-    whole: dict[str, bool] = {}
+    is_integer: dict[str, bool] = {}
     for row in islice(json_rows(file, key), BATCH_ROWS):
-        whole |= {name: whole.get(name, True) and type(cell) is int for name, cell in row.items()}
-    if not whole:
+        for name, cell in row.items():
+            is_integer[name] = is_integer.get(name, True) and type(cell) is int
+    if not is_integer:
         raise UserError(f"{file} has no rows.")
-    return pa.schema({name: pa.int64() if whole[name] else pa.string() for name in whole})
+    return pa.schema({name: pa.int64() if is_integer[name] else pa.string() for name in is_integer})

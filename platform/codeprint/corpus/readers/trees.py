@@ -30,7 +30,7 @@ def is_source(file: Location) -> bool:
 
 
 def listing(folder: Location) -> list[tuple[str, fs.FileType | None]]:
-    """Each name with its kind, or with None if Arrow can't spell it, and so can't open it."""
+    """Each name with its kind. The kind is None if the name is not UTF-8, which Arrow needs."""
     found = {}
     for info in folder.system.get_file_info(fs.FileSelector(folder.path)):
         try:
@@ -54,12 +54,12 @@ class Tree:
         """A folder as git sees it, or one file."""
         columns = [data.code_column, data.id_column]
         if not place.is_folder():
-            return cls._of(place.parent, columns, {place.name: _flaw(place)})
+            return cls._of(place.parent, columns, {place.name: _reason_to_skip(place)})
         return cls._of(place, columns, dict(_walk(place, "", _outer_ignores(place))))
 
     @classmethod
     def of_classes(cls, folder: Location, data: Data) -> "Tree":
-        """A corpus is often kept out of git or made of links, so neither counts against it."""
+        """A folder of class folders. Ignored and linked files count, as corpora often have them."""
         found = dict(_walk(folder, "", None))
         found |= {
             path: "in no class's folder" for path in found if "/" not in path and path[0] != "."
@@ -88,23 +88,25 @@ class Tree:
         ]
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        def cell(path: str, place: int) -> str:
-            if place == 0:
-                return (self.place / path).read_text()
-            return path if place == 1 else path.partition("/")[0]
+        code_column, id_column = (name.lower() for name in self.schema.names[:2])
 
-        names = [name.lower() for name in self.schema.names]
-        places = [names.index(column.lower()) for column in columns]
-        return batches(([cell(path, place) for place in places] for path in self.paths), columns)
+        def cell(path: str, column: str) -> str:
+            if column.lower() == code_column:
+                return (self.place / path).read_text()
+            return path if column.lower() == id_column else path.partition("/")[0]
+
+        return batches(([cell(path, column) for column in columns] for path in self.paths), columns)
 
 
 def _walk(folder: Location, prefix: str, ignores: Ignores | None) -> Iterator[tuple[str, str]]:
-    """Each path, with the reason to pass it over or else "". Without `ignores`, it is a corpus."""
+    """Each path, with the reason to pass it over or else "". `ignores` is None in a corpus."""
     if ignores is not None:
         ignores = ignores + _ignores_in(folder)
     for name, kind in listing(folder):
-        child, is_folder = folder / name, kind == fs.FileType.Directory
-        path = prefix + name + "/" * is_folder
+        child = folder / name
+        is_folder = kind == fs.FileType.Directory
+        slash = "/" if is_folder else ""
+        path = prefix + name + slash
         is_link = child.is_local and Path(child.path).is_symlink()
         if name == ".git":
             continue
@@ -112,7 +114,7 @@ def _walk(folder: Location, prefix: str, ignores: Ignores | None) -> Iterator[tu
             yield path, "its name is not UTF-8"
         elif name.startswith("."):
             yield path, "hidden"
-        elif ignores and _is_ignored(child.path + "/" * is_folder, ignores):
+        elif ignores and _is_ignored(child.path + slash, ignores):
             yield path, "ignored by git"
         elif is_link and (is_folder or ignores is not None):
             yield path, "a link"  # It may lead out of the repository, or round in a circle.
@@ -121,12 +123,13 @@ def _walk(folder: Location, prefix: str, ignores: Ignores | None) -> Iterator[tu
         elif kind == fs.FileType.File and (
             is_source(child) or (ignores is None and name.endswith(".txt"))
         ):
-            yield path, _flaw(child)
+            yield path, _reason_to_skip(child)
         else:
             yield path, "not source code"
 
 
-def _flaw(file: Location) -> str:
+def _reason_to_skip(file: Location) -> str:
+    """Why the file can't be a row, or "" if it can."""
     try:
         with file.open() as stream:
             if stream.size() > ROW_BYTES:
@@ -136,7 +139,9 @@ def _flaw(file: Location) -> str:
         return "not UTF-8 text"
     except OSError:
         return "unreadable"
-    return "binary" if "\0" in text else "" if text.strip() else "empty"
+    if "\0" in text:
+        return "binary"
+    return "" if text.strip() else "empty"
 
 
 def _ignores_in(folder: Location) -> Ignores:
@@ -150,7 +155,7 @@ def _ignores_in(folder: Location) -> Ignores:
 
 
 def _outer_ignores(folder: Location) -> Ignores:
-    """Those above `folder` in its repository, unless they ignore the very folder that was named."""
+    """The ignore files above `folder` in its repository. None apply if they ignore `folder`."""
     ignores: Ignores = []
     above = folder
     while not (above / ".git").exists():
@@ -162,6 +167,9 @@ def _outer_ignores(folder: Location) -> Ignores:
 
 
 def _is_ignored(path: str, ignores: Ignores) -> bool:
-    """The innermost file that has a say decides."""
-    says = (spec.check_file(path.removeprefix(at.path)).include for at, spec in reversed(ignores))
-    return next((say for say in says if say is not None), False)
+    """The innermost ignore file with a matching pattern decides."""
+    for folder, spec in reversed(ignores):
+        ignored = spec.check_file(path.removeprefix(folder.path)).include
+        if ignored is not None:
+            return ignored
+    return False
