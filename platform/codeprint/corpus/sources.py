@@ -1,11 +1,12 @@
 """Turns a `--data` argument into a corpus: its splits and its classes."""
 
 import hashlib
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codeprint.arrays import Ints
+from codeprint.arrays import Ints, Mask
 from codeprint.config import Data
 from codeprint.corpus import cuts
 from codeprint.corpus.audit.contradictions import check_labels
@@ -18,6 +19,8 @@ from codeprint.corpus.splits import Split, open_split
 from codeprint.errors import UserError
 from codeprint.storage import Address
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -28,6 +31,8 @@ class Corpus:
     test: Split | None  # Labelled, and used for nothing but the final score.
     submission: Split | None  # Unlabelled.
     held_out: tuple[str, ...] = ()  # The values of `data.group_column` that training lacks.
+    copies_left_out: int = 0  # Validation rows that were dropped for repeating a training row.
+    fingerprint_with_copies: str = ""
 
     @property
     def name(self) -> str:
@@ -39,6 +44,21 @@ class Corpus:
         parts = [self.train.digest, self.validation.digest, *self.labels.names]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
+    @property
+    def identity(self) -> str:
+        """What a run is resumed by. It counts the copies too, as format 1 did."""
+        return self.fingerprint_with_copies or self.fingerprint
+
+    def without_validation_rows(self, copies: Mask) -> "Corpus":
+        if not copies.any():
+            return self
+        return replace(
+            self,
+            validation=self.validation.subset(np.flatnonzero(~copies)),
+            copies_left_out=self.copies_left_out + int(copies.sum()),
+            fingerprint_with_copies=self.identity,
+        )
+
     def describe(self) -> dict[str, object]:
         """What an MLflow run records about its data."""
         return {
@@ -46,6 +66,7 @@ class Corpus:
             "classes": len(self.labels),
             "train_rows": len(self.train),
             "validation_rows": len(self.validation),
+            "copies_left_out": self.copies_left_out,
         }
 
     def classes(self, split: Split) -> Ints:
@@ -53,6 +74,14 @@ class Corpus:
 
 
 def open_corpus(source: Address, data: Data = Data()) -> Corpus:
+    """Its validation split holds no copy of a training row, exact or near."""
+    corpus = _split_corpus(source, data)
+    if "validation" in corpus.raw.splits or data.group_column:
+        return _without_copies(corpus, data)
+    return corpus  # The automatic split has kept copies together.
+
+
+def _split_corpus(source: Address, data: Data) -> Corpus:
     if data.held_out and not data.group_column:
         raise UserError("data.held_out names values of a column. Name it with data.group_column.")
     raw = open_raw(source, data)
@@ -93,7 +122,7 @@ def open_input(source: Address, data: Data = Data(), *, labelled: bool) -> Split
         return open_split([tree], data)
     if source != "demo" and not split_places(place):
         return open_split(parts_in([place], data.code_column, data), data, labelled=labelled)
-    corpus = open_corpus(source, data)
+    corpus = _split_corpus(source, data)
     if corpus.test and corpus.submission and not labelled:
         raise UserError(
             f"{source} has both {corpus.test.rows} and {corpus.submission.rows}. "
@@ -103,6 +132,32 @@ def open_input(source: Address, data: Data = Data(), *, labelled: bool) -> Split
     if split is None:
         raise UserError(f"{source} has no test split. Name one of its files.")
     return split
+
+
+def _without_copies(corpus: Corpus, data: Data) -> Corpus:
+    """A model knows its training rows, so on those every choice and threshold would be wrong."""
+    train, validation = corpus.train, corpus.validation
+    groups = find_duplicates([train, validation]).near
+    copies = np.isin(groups[len(train) :], groups[: len(train)])
+    if not copies.any():
+        return corpus
+    found = f"{copies.sum():,} of {len(validation):,} validation rows repeat a training row"
+    if copies.mean() > 0.5 and not data.group_column:
+        # Too little of it is left, so training gives up rows as it does without a validation split.
+        held = _automatic_split(train, corpus.labels, data, test_share=0) == cuts.VALIDATION
+        if held.any():
+            log.warning(f"{found}. They are left out, and {held.sum():,} training rows validate.")
+            validates = np.flatnonzero(np.concatenate([held, ~copies]))
+            return replace(
+                corpus,
+                train=train.subset(np.flatnonzero(~held)),
+                validation=train.followed_by(validation).subset(validates),
+                copies_left_out=int(copies.sum()),
+            )
+    if copies.all():
+        raise UserError(f"{found}, so none is left to validate on. Hold out other rows.")
+    log.warning(f"{found}, and are left out.")
+    return corpus.without_validation_rows(copies)
 
 
 def _automatic_split(split: Split, labels: Labels, data: Data, test_share: float) -> Ints:

@@ -23,7 +23,7 @@ CHANGES_SHOWN = 4
 
 def identity_on(corpus: Corpus, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The identity of a run with these settings on this corpus."""
-    return {"data": corpus.fingerprint, **settings}
+    return {"data": corpus.identity, **settings}
 
 
 def output_folder(

@@ -1,5 +1,6 @@
 """Joins members into one model, fits its vote, and scores both on the validation split."""
 
+import logging
 import re
 from dataclasses import asdict, dataclass, replace
 
@@ -9,22 +10,26 @@ from codeprint.arrays import Logits
 from codeprint.config import Ensemble, Resources
 from codeprint.corpus.sources import Corpus
 from codeprint.ensembles.combiner import Combiner
+from codeprint.ensembles.leakage import without_training_rows
 from codeprint.ensembles.learned import LearnedVote, check_vote
 from codeprint.ensembles.model import SavedModel, open_model
 from codeprint.ensembles.voting import Decisions, compared_predictions, plain_vote
 from codeprint.errors import UserError
 from codeprint.execution.claims import claim
 from codeprint.execution.predicting import predictions
-from codeprint.formats import is_model
+from codeprint.formats import is_model, read_manifest
 from codeprint.inference.columns import logits_in
 from codeprint.metrics import macro_f1_of
 from codeprint.storage import Address, Location, digest, runs_root
 from codeprint.tracking import Run
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Ensembled:
     model: SavedModel
+    corpus: Corpus  # With the validation rows that were used.
     validation_logits: dict[str, Logits]
     decisions: Decisions  # On validation. Those of a learned vote are out of fold.
     scores: dict[str, float]  # Validation macro F1 of each member and vote. The model's is last.
@@ -40,10 +45,11 @@ def ensemble(
 ) -> Ensembled:
     """Saves `draft`, which `join` makes, and registers it in MLflow."""
     _check_classes(draft, corpus)
+    corpus = without_training_rows(corpus, draft)
     settings = draft.ensemble
     check_vote(settings, corpus)
     learned = settings.vote == "learned"
-    draft = replace(draft, fitted_on=corpus.fingerprint if learned else "")
+    draft = replace(draft, fitted_on=corpus.identity if learned else "")
     folder = Location.of(out or runs_root() / f"model-{digest(draft.identity())}")
     with (
         claim(folder, draft.identity()) as key,
@@ -58,6 +64,11 @@ def ensemble(
             vote, decisions = None, plain_vote(logits.values(), settings.vote)
         if not is_model(folder):
             draft.save(folder, vote)
+        elif learned and corpus.copies_left_out and read_manifest(folder)["format"] == 1:
+            log.warning(
+                f"{folder} is kept, though its vote was fitted on copies of training rows too. For "
+                "a vote without them, run `codeprint ensemble` on it with another --out."
+            )
         model = open_model(folder)
 
         truth = corpus.classes(corpus.validation)
@@ -65,7 +76,7 @@ def ensemble(
         scores = {name: macro_f1_of(truth, predicted) for name, predicted in compared.items()}
         run.metrics({"macro_f1": macro_f1_of(truth, decisions.classes)})
         run.model(model, register_as="codeprint-" + re.sub(r"[^\w-]", "-", corpus.name))
-    return Ensembled(model, logits, decisions, scores, vote.combiner if vote else None)
+    return Ensembled(model, corpus, logits, decisions, scores, vote.combiner if vote else None)
 
 
 def _check_classes(draft: SavedModel, corpus: Corpus) -> None:

@@ -89,7 +89,7 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: Address | None = None) -> Fini
             predict(joined.model, corpus.submission, file, recipe.resources, run, overwrite=True)
 
         validated = SplitPredictions(joined.validation_logits, joined.decisions)
-        findings = examine(corpus, recipe, joined.combiner, validated, tested)
+        findings = examine(joined.corpus, recipe, joined.combiner, validated, tested)
         files["report"] = folder / REPORT
         files["report"].write_text(render_report(findings, recipe, joined.model, leaderboards))
         run.metrics(headline(findings.summary, f"{findings.split}_"))
