@@ -22,9 +22,8 @@ import kit
 from cluster_kit import AWS, HUB_TOKEN, Cluster, gated_hub, while_running
 from codeprint.ensembles.model import open_model
 from codeprint.execution import runtime
-from codeprint.inference.columns import logits_in
-from codeprint.inference.detector import Detector
-from codeprint.inference.shards import Shards
+from codeprint.inference.detector import Detector, logits_in
+from codeprint.inference.resuming import Shards
 from codeprint.members.kinds import open_member
 from codeprint.recipes.recipe import load_recipe
 from codeprint.search.trials import read_trials

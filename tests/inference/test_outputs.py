@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from codeprint.errors import UserError
 from codeprint.inference.outputs import unguarded, write_predictions
-from codeprint.inference.shards import Shards
+from codeprint.inference.resuming import Shards
 from codeprint.storage import Location
 
 CELLS = st.lists(st.text("=+-@'\t\r\n ,;\"1e.aé", min_size=1, max_size=5), min_size=1)

@@ -24,8 +24,7 @@ from codeprint.config import Data
 from codeprint.corpus.sources import open_corpus, open_input
 from codeprint.ensembles.model import join
 from codeprint.errors import UserError
-from codeprint.inference.columns import logits_in
-from codeprint.inference.detector import Detector
+from codeprint.inference.detector import Detector, logits_in
 from codeprint.recipes.adjustments import adjust
 from codeprint.recipes.overrides import setting_of
 from codeprint.recipes.recipe import load_recipe

@@ -71,7 +71,7 @@ def audit(
 ) -> None:
     """Find what in a corpus would waste a training run."""
     from codeprint.cli.dry_run import check_corpus, print_plan
-    from codeprint.reporting.audit_table import print_audit
+    from codeprint.reporting.console import print_audit
     from codeprint.stages.audit import audit
 
     paths, overrides = paths_and_overrides(arguments or [])

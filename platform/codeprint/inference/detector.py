@@ -5,15 +5,16 @@ It needs no Ray, and torch only if one of its members does.
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from codeprint.arrays import Logits
 from codeprint.config import Resources
+from codeprint.corpus.labels import Labels
 from codeprint.corpus.readers.delimited import LIMIT, ROW_BYTES
 from codeprint.ensembles.model import SavedModel
 from codeprint.ensembles.voting import Decisions, plain_vote
 from codeprint.errors import UserError
-from codeprint.inference.columns import to_table
 from codeprint.members.interface import Batch
 
 BATCH_ROWS = 4096  # Bounds the memory that features take.
@@ -45,7 +46,7 @@ class Detector:
         for start in range(0, len(rows), BATCH_ROWS):
             batch = Batch(rows[start : start + BATCH_ROWS])
             logits = {name: score(batch) for name, score in self.scorers.items()}
-            tables.append(to_table(self.model.labels, self._decide(logits, batch), logits))
+            tables.append(_to_table(self.model.labels, self._decide(logits, batch), logits))
         return pa.concat_tables(tables).slice(0, len(given))
 
     def _decide(self, logits: Mapping[str, Logits], batch: Batch) -> Decisions:
@@ -61,3 +62,38 @@ def _check_texts(texts: Sequence[object]) -> None:
             raise UserError(f"predict takes texts, but item {index} is {type(text).__name__}.")
         if len(text) > ROW_BYTES:
             raise UserError(f"Item {index} is over {LIMIT}.")
+
+
+def _to_table(labels: Labels, decisions: Decisions, logits: Mapping[str, Logits]) -> pa.Table:
+    unfamiliarity = decisions.unfamiliarity
+    if unfamiliarity is None:
+        unfamiliarity = pa.nulls(len(decisions.classes), pa.float64())
+    by_class = list(decisions.probabilities.T)
+    by_member = [
+        pa.FixedSizeListArray.from_arrays(one.ravel(), len(labels)) for one in logits.values()
+    ]
+    return pa.table(
+        {
+            "label": labels.values_of(decisions.classes),
+            "name": pa.array(labels.names).take(decisions.classes),
+            "probabilities": pa.StructArray.from_arrays(by_class, labels.names),
+            "unfamiliarity": unfamiliarity,
+            "logits": pa.StructArray.from_arrays(by_member, list(logits)),
+        }
+    )
+
+
+def decisions_in(table: pa.Table, labels: Labels) -> Decisions:
+    classes = labels.classes_of(table["label"].cast(pa.string()), "")
+    probabilities = np.stack([column.to_numpy() for column in table["probabilities"].flatten()], 1)
+    unfamiliarity = None if table["unfamiliarity"].null_count else table["unfamiliarity"].to_numpy()
+    return Decisions(classes, probabilities, unfamiliarity)
+
+
+def logits_in(table: pa.Table) -> dict[str, Logits]:
+    """Each member's logits, [rows, classes]."""
+    logits = table["logits"].combine_chunks()
+    return {
+        member.name: logits.field(member.name).flatten().to_numpy().reshape(len(logits), -1)
+        for member in logits.type
+    }

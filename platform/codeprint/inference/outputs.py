@@ -12,7 +12,8 @@ from pyarrow import parquet
 from codeprint.errors import UserError
 from codeprint.storage import Location
 
-# How a cell starts that a spreadsheet may run. Apostrophes count, so that guarding can be undone.
+# The start of a cell that a spreadsheet may run. It may follow apostrophes, so that a cell which
+# already has one gets another, and `unguarded` can tell the two apart.
 FORMULA = r"'*(?:\s*[=+@-]|[\t\r])"
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
@@ -25,7 +26,8 @@ def check_format(file: Location) -> str:
 
 def write_predictions(file: Location, tables: Iterable[pa.Table]) -> None:
     """The first two columns are the id and the label."""
-    suffix, rest = check_format(file), iter(tables)
+    suffix = check_format(file)
+    rest = iter(tables)
     first = next(rest)
     with file.create() as stream:
         if suffix == ".parquet":
@@ -58,7 +60,7 @@ def unguarded(cells: pa.Array) -> pa.Array:
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
-    """Arrow would quote all text, and `csv` neither a return nor a spreadsheet's other commas."""
+    """Arrow would quote every cell, and `csv` would not quote a semicolon or a return."""
     text = guarded(cells)
     inside = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(text, r'[",;\t\r\n]'), inside, text)

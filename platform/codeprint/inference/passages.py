@@ -37,7 +37,9 @@ def explain(predict: Callable[[list[str]], pa.Table], text: str) -> Explained:
     runs = passages([len(line) for line in lines])
     parts = ["".join(lines[run.start : run.stop]) for run in runs] if len(runs) > 1 else []
     scored = predict([text, *parts]).to_pylist()
-    sums, counts = np.zeros((len(lines), len(scored[0]["probabilities"]))), np.zeros(len(lines))
+    sums = np.zeros((len(lines), len(scored[0]["probabilities"])))
+    counts = np.zeros(len(lines))
+    # A text with only one passage is that passage, and was scored once.
     for run, row in zip(runs, scored[-len(runs) :], strict=True):
         sums[run] += list(row["probabilities"].values())
         counts[run] += 1

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from codeprint.arrays import Arrays, Floats, Ints
 from codeprint.corpus.text.parsing import ParsedCode
 from codeprint.members.linear import Features, LinearMember
-from codeprint.members.measures.layout import USES_BRACES, habit_measures
-from codeprint.members.measures.scaling import fit_scales, standardise
+from codeprint.members.measures import USES_BRACES, fit_scales, habit_measures, standardise
 
 WEIGHT_SCALE = 0.2  # For the member alone. The learned vote finds its own scale.
 

@@ -11,8 +11,7 @@ from codeprint.config import added_setting
 from codeprint.corpus.sampling import balanced_sample
 from codeprint.corpus.text.parsing import ParsedCode
 from codeprint.members.linear import Features, LinearMember
-from codeprint.members.measures.layout import style_measures
-from codeprint.members.measures.scaling import fit_scales, standardise
+from codeprint.members.measures import fit_scales, standardise, style_measures
 
 JITTER = 1e-4  # Keeps the system solvable when two landmarks are equal.
 

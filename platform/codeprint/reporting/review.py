@@ -73,7 +73,8 @@ def write_page(
     detector = Detector(model, resources, gpu=resources.gpus != 0)
     log.info(f"Scoring the passages of {len(split):,} rows")
     explained = [explain(detector.predict, text) for text in split.texts()]
-    names, part = model.labels.names, split.rows.parts[0]
+    names = model.labels.names
+    part = split.rows.parts[0]
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
     )
@@ -105,5 +106,5 @@ def _is_unfamiliar(verdict: dict[str, Any]) -> bool:
 
 
 def _key(model: SavedModel, split: Split) -> str:
-    """By which the same command knows its own page."""
+    """It stands in the page, so that the same command knows that it may replace it."""
     return digest(model.identity() | {"input": split.digest})

@@ -51,15 +51,16 @@ def column_slices(
         seen = pc.is_in(cells, known).to_numpy(zero_copy_only=False)
         groups = {"seen in training": seen, "unseen in training": ~seen}
     encoded = cells.dictionary_encode()
-    codes, slices = encoded.indices.to_numpy(), []
+    codes = encoded.indices.to_numpy()
+    slices = []
     for group, inside in groups.items():
         if inside.any():
             slices.append(_slice(group, inside, truth, predicted, total=True))
             sizes = np.bincount(codes[inside])
-            for code in np.argsort(-sizes, kind="stable")[: min(MOST_VALUES, (sizes > 0).sum())]:
-                slices.append(
-                    _slice(encoded.dictionary[code].as_py(), codes == code, truth, predicted)
-                )
+            commonest = np.argsort(-sizes, kind="stable")[:MOST_VALUES]
+            for code in commonest[sizes[commonest] > 0]:
+                value = encoded.dictionary[code].as_py()
+                slices.append(_slice(value, codes == code, truth, predicted))
     return slices
 
 

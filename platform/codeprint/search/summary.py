@@ -42,7 +42,8 @@ def gain(trials: list[Trial], member: Member) -> dict[str, float]:
 
 def write_summary(folder: Location, space: Space, trials: list[Trial]) -> list[Location]:
     """Returns the files written. A plot that needs more complete trials is left out."""
-    rows, text = leaderboard(trials), io.StringIO()
+    rows = leaderboard(trials)
+    text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]))
     writer.writeheader()
     writer.writerows(rows)
@@ -54,9 +55,8 @@ def write_summary(folder: Location, space: Space, trials: list[Trial]) -> list[L
 
     study = study_of(space, trials)
     done = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
-    varied = [
-        key for key in space.describe() if len({t.params.get(key) for t in done} - {None}) > 1
-    ]
+    values_of = {key: {trial.params.get(key) for trial in done} for key in space.describe()}
+    varied = [key for key, values in values_of.items() if len(values - {None}) > 1]
     drawings: dict[str, Any] = {"history": plots.plot_optimization_history}
     if len({trial.value for trial in done}) > 1 and varied:
         drawings["importance"] = plots.plot_param_importances

@@ -18,7 +18,7 @@ from codeprint.errors import UserError
 from codeprint.execution.claims import claim
 from codeprint.execution.predicting import predictions
 from codeprint.formats import is_model, read_manifest
-from codeprint.inference.columns import logits_in
+from codeprint.inference.detector import logits_in
 from codeprint.metrics import macro_f1_of
 from codeprint.storage import Address, Location, digest, runs_root
 from codeprint.tracking import Run

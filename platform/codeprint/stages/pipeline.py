@@ -18,7 +18,7 @@ from codeprint.execution.claims import (
     output_folder,
     refuse_to_replace,
 )
-from codeprint.inference.columns import decisions_in, logits_in
+from codeprint.inference.detector import decisions_in, logits_in
 from codeprint.metrics import headline
 from codeprint.recipes.recipe import Recipe
 from codeprint.reporting.findings import Findings, SplitPredictions, check_slices, examine

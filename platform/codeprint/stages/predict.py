@@ -11,8 +11,7 @@ from codeprint.ensembles.model import SavedModel
 from codeprint.errors import UserError
 from codeprint.execution.predicting import predictions, with_ids
 from codeprint.inference.outputs import check_format, write_predictions
-from codeprint.inference.receipts import Receipts, prediction_identity
-from codeprint.inference.shards import SHARD_SECONDS, Shards
+from codeprint.inference.resuming import SHARD_SECONDS, Receipts, Shards, prediction_identity
 from codeprint.reporting import review
 from codeprint.storage import Address, Location, cache_root, digest
 from codeprint.tracking import Run

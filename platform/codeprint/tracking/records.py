@@ -32,7 +32,7 @@ class Record:
         self.store.client.update_run(self.id, status="RUNNING")
 
     def end(self, status: str, now: int, active: int) -> None:
-        """A run that had already ended, and has logged nothing since, keeps its time."""
+        """A run that had already ended keeps its end time, unless it has been `active` since."""
         client = self.store.client
         before = client.get_run(self.id).info.end_time
         client.set_terminated(self.id, status, before if before and before > active else now)
@@ -66,7 +66,8 @@ class Record:
             self.store.client.log_artifact(self.id, str(path))
 
     def model(self, model: SavedModel, register_as: str) -> None:
-        client, run = self.store.client, self.id
+        client = self.store.client
+        run = self.id
         if "model" not in client.get_run(run).data.tags:
             with tempfile.TemporaryDirectory() as scratch:
                 client.log_artifacts(run, package(model, Path(scratch)), "model")

@@ -11,8 +11,7 @@ from codeprint.config import flatten
 from codeprint.ensembles.model import SavedModel
 from codeprint.storage import Location
 from codeprint.tracking.connection import Store, store
-from codeprint.tracking.helper_process import HelperProcess
-from codeprint.tracking.outbox import Outbox
+from codeprint.tracking.outbox import HelperProcess, Outbox
 from codeprint.tracking.records import Record, ping
 
 log = logging.getLogger(__name__)

@@ -1,1 +1,0 @@
-"""The measures of code that `habits` and `style` read, and their scaling."""
