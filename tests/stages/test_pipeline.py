@@ -51,7 +51,7 @@ def done(tmp_path_factory, backbones):
     kit.write(data / "test.parquet", unlabelled)
     (data / "id_to_label.json").write_text(json.dumps(NAMES))
     members = {name: backbones[name] for name in ("roberta", "bert", "modernbert")}
-    search = {"space": "default", "trials": 2}
+    search = {"space": "default", "trials": 2, "stride_tolerance": 1}  # It then changes the stride.
     file = kit.recipe_file(root, members, search=search, light=LIGHT)
     recipe, corpus, out = load_recipe(file), open_corpus(str(data), Data()), root / "out"
     finished = pipeline(recipe, corpus, str(out))
