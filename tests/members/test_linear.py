@@ -55,6 +55,15 @@ def test_hashing_a_text_in_parts_finds_the_same_ngrams(monkeypatch):
     assert np.array_equal(LINEAR["ngrams"].extract(code), whole)
 
 
+def test_the_weights_of_ngrams_are_bounded_however_many_classes_there_are(monkeypatch):
+    monkeypatch.setattr("codeprint.members.ngrams.MOST_WEIGHTS", 20_000)
+    features = [LINEAR["ngrams"].extract(ParsedCode.of(row["code"])) for row in kit.rows(200)]
+    classes = np.arange(200) % 50
+    regression = ShardedRegression(LINEAR["ngrams"], np.bincount(classes))
+    regression.update(features, classes)
+    assert regression.arrays["weights"].shape == (400, 50)
+
+
 def written(rows):
     """Class 1 also narrates and spaces out its code, so that every kind has something to learn."""
     lines = [

@@ -20,6 +20,7 @@ BITS = 20  # Of an n-gram's id, these hold its hash. The bits above them hold it
 # Each view's share of a row's squared length, in the order of `Ngrams.extract`.
 VIEW_SHARES = np.array([1 / 3, 1 / 3, 1 / 3, 0.1, 0.2], np.float32)
 EDGE_CHARACTERS, EDGE_PIECES = 80, 6
+MOST_WEIGHTS = 1 << 27  # One for each n-gram and class: 512 MiB. Up to 25 classes never reach it.
 ITEMS_AT_ONCE = 1 << 18  # Bounds the memory that hashing a huge row takes.
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -56,6 +57,9 @@ class Ngrams(LinearMember):
         """The n-grams that recur. One's value grows as it is rarer, and as it leans to a class."""
         rows_with = np.bincount(np.concatenate(features))
         ids = np.flatnonzero(rows_with >= min(2, rows_with.max()))
+        room = MOST_WEIGHTS // len(np.unique(classes))
+        if len(ids) > room:  # With very many classes, only the commonest n-grams fit.
+            ids = np.sort(ids[np.argsort(-rows_with[ids], kind="stable")[:room]])
         rows_with = rows_with[ids]
         divergence = np.zeros(len(ids))  # Of an n-gram's classes from those of all n-grams.
         for label in np.unique(classes):
