@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from codeprint.arrays import Ints
+from codeprint.arrays import Floats, Ints
 from codeprint.config import Data
-from codeprint.corpus.labels import Labels
+from codeprint.corpus.labels import Labels, listed
 from codeprint.corpus.readers.tables import find_column
+from codeprint.corpus.sampling import by_class
 from codeprint.corpus.splits import Split, no_column
 from codeprint.errors import UserError, unknown
 
@@ -32,46 +33,66 @@ def hold_out_groups(
     names = values.to_pylist()
     groups = pc.index_in(cells, values).to_numpy()
     classes = labels.classes_of(pool.labels, str(pool.rows))
-    counts = np.zeros((len(names), len(labels)), np.int64)  # [groups, classes]
-    np.add.at(counts, (groups, classes), 1)
 
     for name in data.held_out:
         if name not in names:
             raise unknown(f"value of {column!r} in data.held_out", name, filter(None, names))
-    named = np.array([name != "" for name in names])  # A row without a value is in no group.
-    held = np.isin(names, data.held_out) if data.held_out else _draw_groups(counts, named, data)
+    if data.held_out:
+        held = np.array([name in data.held_out for name in names])
+    else:
+        named = np.array([name != "" for name in names])  # A row without a value is in no group.
+        held = _draw_groups(groups, classes, named, data)
     if not held.any():
         raise UserError(
             f"No value of {column!r} can be held out: each one holds all the rows of some class."
         )
-    chosen = tuple(np.array(names)[held].tolist())
-    lost = np.flatnonzero(counts[~held].sum(0) == 0)
+    chosen = tuple(values.filter(held).to_pylist())
+    lost = np.setdiff1d(np.arange(len(labels)), classes[~held[groups]])
     if len(lost):
         raise UserError(
             f"Holding out {', '.join(chosen)} leaves the class {labels.names[lost[0]]!r} "
             "with no training rows. Change data.held_out."
         )
-    untouched = counts[held].sum(0) == 0
-    validates = held[groups] | (untouched[classes] & usual)
-    shown = ", ".join(chosen[:5]) + (f" and {len(chosen) - 5:,} more" if len(chosen) > 5 else "")
-    log.info(f"Holding out {column} {shown}: {held[groups].sum():,} rows")
+    untouched = ~np.isin(classes, classes[held[groups]])
+    validates = held[groups] | (untouched & usual)
+    log.info(f"Holding out {column} {listed(chosen, 5)}: {held[groups].sum():,} rows")
     return pool.subset(np.flatnonzero(~validates)), pool.subset(np.flatnonzero(validates)), chosen
 
 
-def _draw_groups(counts: Ints, allowed: NDArray[np.bool_], data: Data) -> NDArray[np.bool_]:
+def _draw_groups(
+    groups: Ints, classes: Ints, named: NDArray[np.bool_], data: Data
+) -> NDArray[np.bool_]:
     """Groups, in a seeded order, that bring each class near its share of validation rows."""
-    sizes = counts.sum(0)
-    wanted = sizes * data.validation_share
+    sizes = np.bincount(classes)
+    # For each group that leaves every class some rows: its classes, and its rows of each.
+    contents = {}
+    for group, rows in by_class(np.arange(len(groups)), groups).items():
+        present, counts = np.unique(classes[rows], return_counts=True)
+        if named[group] and (counts < sizes[present]).all():
+            contents[group] = present, counts
+
+    wanted = sizes.astype(np.float64) * data.validation_share
     taken = np.zeros_like(sizes)
-    held = np.zeros(len(counts), bool)
-    allowed = allowed & (counts < sizes).all(1)
-    for group in np.random.default_rng(data.seed).permutation(np.flatnonzero(allowed)):
-        after = taken + counts[group]
-        is_first = counts[group][taken == 0].sum() > counts[group].sum() / 2
-        is_nearer = np.abs(after - wanted).sum() < np.abs(taken - wanted).sum()
-        if (is_first or is_nearer) and (after <= sizes / 2).all():
+    held = np.zeros(len(named), bool)
+    for group in np.random.default_rng(data.seed).permutation(list(contents)).tolist():
+        present, counts = contents[group]
+        fits = (taken[present] + counts <= sizes[present] / 2).all()
+        is_first = counts[taken[present] == 0].sum() > counts.sum() / 2
+        if fits and (is_first or _is_nearer(taken, wanted, present, counts)):
             held[group] = True
-            taken = after
-    if allowed.any() and not held.any():  # Every group is over half of some class.
-        held[np.flatnonzero(allowed)[counts[allowed].sum(1).argmin()]] = True
+            taken[present] += counts
+    if contents and not held.any():  # Every group is over half of some class.
+        held[min(contents, key=lambda group: contents[group][1].sum())] = True
     return held
+
+
+def _is_nearer(taken: Ints, wanted: Floats, present: Ints, counts: Ints) -> bool:
+    """Whether `counts` more rows of the classes `present` bring `taken` nearer to `wanted`."""
+    excess = taken[present] - wanted[present]
+    gain = np.abs(excess).sum() - np.abs(excess + counts).sum()
+    if abs(gain) > 1e-6:
+        return bool(gain > 0)
+    # The rounding of the sums over all classes settles a tie, and stored runs depend on the result.
+    after = taken.copy()
+    after[present] += counts
+    return bool(np.abs(after - wanted).sum() < np.abs(taken - wanted).sum())

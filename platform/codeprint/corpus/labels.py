@@ -1,7 +1,7 @@
 """The classes of a corpus. Labels come out as they went in: ids for ids, names for names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,12 @@ def distinct(labels: pa.Array) -> list[str]:
     """The labels that occur, in numeric order if they are ids."""
     seen = labels.unique().to_pylist()
     return sorted(seen, key=int) if are_ids(seen) else sorted(seen)
+
+
+def listed(items: Sequence[str], most: int = 10) -> str:
+    """The first few items, for a message."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
 
 
 def are_ids(labels: list[str] | tuple[str, ...]) -> bool:

@@ -28,6 +28,11 @@ class RawCorpus:
     map_file: Location  # Where a label map is, or would be, read from.
 
     @property
+    def first_split(self) -> Split:
+        """The split that training rows come from."""
+        return next(iter(self.splits.values()))
+
+    @property
     def label_values(self) -> list[str]:
         labels = [split.labels for split in self.splits.values() if split.labels is not None]
         return distinct(pa.chunked_array(labels, pa.string()))

@@ -4,6 +4,7 @@ Rows are positions in the token cache, which is already shuffled. An epoch reshu
 and then the rows within each span of shards, so a chunk of steps reads only a few files.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,10 +17,17 @@ SHARD_ROWS = 2048
 SPAN_SHARDS = 8
 
 
+def by_class(rows: Ints, labels: Ints) -> dict[int, Ints]:
+    """`rows`, which are positions in `labels`, grouped by class. Each group keeps their order."""
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    classes, starts = np.unique(labels[rows], return_index=True)
+    return dict(zip(classes.tolist(), np.split(rows, starts)[1:], strict=True))
+
+
 def stratified(labels: Ints, seed: int | Sequence[int], quota: Callable[[int], int]) -> Ints:
     """Sorted rows: from each class, `quota(its size)` drawn without replacement."""
     order = np.random.default_rng(seed).permutation(len(labels))
-    classes = [order[labels[order] == label] for label in np.unique(labels)]
+    classes = by_class(order, labels).values()
     return np.sort(np.concatenate([rows[: quota(len(rows))] for rows in classes]))
 
 
@@ -68,7 +76,7 @@ def balanced_sample(labels: Ints, limit: int) -> tuple[Ints, NDArray[np.float64]
     class shares, without which precision would be overestimated.
     """
     sizes = np.bincount(labels)
-    caps = np.arange(1, sizes.max() + 1)
-    cap = max(1, int((np.minimum(sizes, caps[:, None]).sum(1) <= limit).sum()))
+    caps = range(1, sizes.max() + 1)
+    cap = max(1, bisect_right(caps, limit, key=lambda cap: np.minimum(sizes, cap).sum()))
     rows = stratified(labels, 0, lambda _: cap)
     return rows, np.maximum(sizes / cap, 1)[labels[rows]]

@@ -88,7 +88,7 @@ def _split_corpus(source: Address, data: Data) -> Corpus:
     errors, _ = check_labels(raw)
     if errors:  # Refused here, so that no stage can learn from wrong labels.
         raise UserError(" ".join(errors))
-    first = next(iter(raw.splits.values()))
+    first = raw.first_split
     test = raw.splits.get("test")
     labels = Labels.seen_in(first.known_labels(), raw.label_map)
     if validation := raw.splits.get("validation"):
@@ -163,4 +163,11 @@ def _without_copies(corpus: Corpus, data: Data) -> Corpus:
 def _automatic_split(split: Split, labels: Labels, data: Data, test_share: float) -> Ints:
     classes = labels.classes_of(split.labels, "")
     groups = find_duplicates([split]).near
-    return cuts.assign_splits(classes, groups, data.validation_share, test_share, data.seed)
+    return cuts.assign_splits(
+        classes,
+        groups,
+        data.validation_share,
+        test_share,
+        data.seed,
+        needs_validation=not data.group_column,  # Held-out groups supply the validation rows.
+    )

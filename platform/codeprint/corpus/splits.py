@@ -58,6 +58,7 @@ class Split:
     schema: pa.Schema
     code_column: str
     id_column: str
+    label_column: str | None
     ids: pa.Array
     labels: pa.Array | None
     lengths: Ints  # Characters of code.
@@ -179,7 +180,9 @@ def _index(parts: Sequence[Part], data: Data, role: str, *, labelled: bool) -> S
         with suppress(pa.ArrowInvalid):  # In JSON Lines, a later id may be text, even "007".
             ids = ids.cast(kind) if ids.cast(kind).cast(pa.string()) == ids else ids
     id_column = id_column or "id"
-    return Split(rows, schema, code_column, id_column, ids, labels, lengths, digest.hexdigest())
+    return Split(
+        rows, schema, code_column, id_column, label_column, ids, labels, lengths, digest.hexdigest()
+    )
 
 
 def _checked(

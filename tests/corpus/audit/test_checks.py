@@ -163,3 +163,14 @@ def test_a_failed_audit_prints_its_findings_and_has_status_2(tmp_path):
     done = kit.run_command("audit", authored(tmp_path, {"Human": 1, "GPT-4o": 0}), "--json")
     assert (done.returncode, json.loads(done.stdout)["passed"]) == (2, False)
     assert "swap 0 and 1" in done.stderr
+
+
+@pytest.mark.parametrize(("column", "count"), [("id", 60), ("id", 6), ("code", 60)])
+def test_a_column_that_tells_rows_apart_is_not_a_label(tmp_path, column, count):
+    file = kit.write(tmp_path / "a.csv", kit.rows(count))
+    found = audit_rows(open_raw(file, Data(label_column=column)))
+    [error] = found.errors
+    assert f"{column!r}" in error and "Is that the label?" in error
+    assert found.splits["all"]["classes"] == {}
+    with pytest.raises(UserError, match="Is that the label"):
+        open_corpus(file, Data(label_column=column))

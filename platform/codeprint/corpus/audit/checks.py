@@ -1,5 +1,6 @@
 """What in a corpus would waste a training run. Errors stop one, and warnings don't."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, combinations_with_replacement, pairwise
@@ -7,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from codeprint.arrays import Ints
-from codeprint.corpus.audit.contradictions import check_labels, names_of
+from codeprint.corpus.audit.contradictions import check_labels, labels_are_row_ids, names_of
 from codeprint.corpus.audit.duplicates import Duplicates, find_duplicates
+from codeprint.corpus.labels import listed
 from codeprint.corpus.raw import RawCorpus
 from codeprint.corpus.splits import Split
 
@@ -31,7 +32,8 @@ class Audit:
 
 def audit_rows(raw: RawCorpus) -> Audit:
     """The whole audit except the token lengths, which depend on a recipe."""
-    values = raw.label_values
+    # A column of row ids would fill the report with a class for every row.
+    values = [] if labels_are_row_ids(raw) else raw.label_values
     names = names_of(values, raw.label_map) if raw.label_map else {}
     splits = {name: _describe(split, values, names) for name, split in raw.splits.items()}
     found = find_duplicates(list(raw.splits.values()))
@@ -43,8 +45,10 @@ def audit_rows(raw: RawCorpus) -> Audit:
 
 
 def _describe(split: Split, values: list[str], names: dict[str, str]) -> dict[str, Any]:
-    labels = split.labels
-    classes = {} if labels is None else {v: pc.equal(labels, v).true_count for v in values}
+    classes = {}
+    if split.labels is not None:
+        counts = Counter(split.labels.to_pylist())
+        classes = {value: counts[value] for value in values}
     median, high, longest = np.percentile(split.lengths, [50, 99, 100]).astype(int).tolist()
     return {
         "rows": len(split),
@@ -122,7 +126,7 @@ def _warnings(
     for name, split in splits.items():
         whole = "The corpus" if name == "all" else f"The {name} split"
         if few := [f"{c} ({count})" for c, count in split["classes"].items() if count < FEW_ROWS]:
-            yield f"{whole} has under {FEW_ROWS} rows of the class {', '.join(few)}."
+            yield f"{whole} has under {FEW_ROWS} rows of the class {listed(few)}."
         for key, what in (("empty", "rows of empty code"), ("repeated_ids", "repeated ids")):
             if split[key]:
                 yield f"{whole} has {split[key]:,} {what}."

@@ -10,6 +10,7 @@ from pathspec import GitIgnoreSpec
 from pyarrow import fs
 
 from codeprint.config import Data
+from codeprint.corpus.labels import listed
 from codeprint.corpus.readers.delimited import LIMIT, ROW_BYTES
 from codeprint.corpus.readers.tables import batches
 from codeprint.storage import Location
@@ -82,8 +83,7 @@ class Tree:
         for path, reason in self.passed_over.items():
             by_reason.setdefault(reason, []).append(path if path.isprintable() else ascii(path))
         return [
-            f"Passed over ({reason}): {', '.join(paths[:LISTED])}"
-            + (f" and {len(paths) - LISTED:,} more" if len(paths) > LISTED else "")
+            f"Passed over ({reason}): {listed(paths, LISTED)}"
             for reason, paths in by_reason.items()
         ]
 
