@@ -9,15 +9,17 @@ from pathlib import Path
 import pyarrow as pa
 
 from codeprint.config import Data
-from codeprint.corpus.labels import MISSING, distinct
+from codeprint.corpus.alignment import LABEL_MAP
+from codeprint.corpus.labels import MISSING, distinct, meaning
 from codeprint.corpus.readers import demo, hub
-from codeprint.corpus.readers.folders import Part, parts_in, places_of_corpus
-from codeprint.corpus.readers.tables import Table, find_column
-from codeprint.corpus.splits import Rows, Split, open_split
+from codeprint.corpus.readers.delimited import refuse_special_file
+from codeprint.corpus.readers.folders import Part, parts_at, parts_of_corpus, split_places
+from codeprint.corpus.readers.tables import find_column
+from codeprint.corpus.splits import Rows, Split, open_splits, own_names
 from codeprint.errors import UserError
 from codeprint.storage import Address, Location, cache_root
 
-LABEL_MAP = "id_to_label.json"
+SPLITS = ("all", "train", "validation", "test", "submission")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class RawCorpus:
     splits: dict[str, Split]  # Some of train, validation, test and submission, or else "all".
     label_map: dict[str, str]
     map_file: Location  # Where a label map is, or would be, read from.
+    has_own_names: bool  # Whether the first file names its label ids itself.
 
     @property
     def first_split(self) -> Split:
@@ -40,22 +43,17 @@ class RawCorpus:
 
 def open_raw(source: Address, data: Data = Data()) -> RawCorpus:
     place = locate(source)
-    places = places_of_corpus(place)
-    parts = {name: parts_in(found, data.code_column, data) for name, found in places.items()}
+    parts = parts_of_corpus(place, data)
     if "test" in parts and not _has_labels(parts["test"], data):
         parts["submission"] = parts.pop("test")
     if "sample" in parts:
         parts.setdefault("test", parts["sample"])
-    splits: dict[str, Split] = {
-        name: open_split(parts[name], data, labelled=name != "submission")
-        for name in ("all", "train", "validation", "test", "submission")
-        if name in parts
-    }
-    file = (place if place.is_folder() else place.parent) / LABEL_MAP
-    label_map = _label_map(file, next(iter(splits.values())).rows.parts[0], data)
-    return RawCorpus(
-        hub.name_of(str(source)) or place.name.partition(".")[0], splits, label_map, file
-    )
+    parts = {name: parts[name] for name in SPLITS if name in parts}
+    first_part = next(iter(parts.values()))[0]
+    has_own_names = bool(own_names(first_part, data))
+    splits, label_map = open_splits(parts, data, label_map_at(place, has_own_names=has_own_names))
+    name = hub.name_of(str(source)) or place.name.partition(".")[0]
+    return RawCorpus(name, splits, label_map, _map_file(place), has_own_names)
 
 
 def locate(source: Address) -> Location:
@@ -64,26 +62,46 @@ def locate(source: Address) -> Location:
     place = hub.download(str(source)) if hub.name_of(str(source)) else Location.of(source)
     if not place.exists():
         raise UserError(f"There is no file or folder at {source}.")
+    refuse_special_file(place)
     return place
+
+
+def label_map_at(place: Location, *, has_own_names: bool) -> dict[str, str]:
+    """The label map in a folder or beside a file. SemEval's is the default in SemEval's folders."""
+    file = _map_file(place)
+    if not file.exists():
+        return {} if has_own_names else hub.label_map(file.parent.name)
+    refuse_special_file(file)
+    try:
+        return {str(key): str(name) for key, name in file.read_json().items()}
+    except (ValueError, AttributeError, OSError) as error:
+        raise UserError(f'{file} must be a JSON object such as {{"0": "human"}}.') from error
+
+
+def names_in_corpus_around(place: Location, data: Data) -> dict[str, str]:
+    """If `place` is in a split of a corpus, the names of that corpus's label ids."""
+    for folder in (place.parent.parent, place.parent):
+        try:
+            splits = split_places(folder, data)
+        except OSError:  # A folder that the user didn't name may be closed to them.
+            continue
+        if any(place in places or place.parent in places for places in splits.values()):
+            first_part = parts_at(splits["train"][0], data.code_column, data)[0]
+            names = own_names(first_part, data)
+            return label_map_at(folder, has_own_names=bool(names)) or names
+    return {}
+
+
+def _map_file(place: Location) -> Location:
+    return (place if place.is_folder() else place.parent) / LABEL_MAP
 
 
 def _has_labels(parts: list[Part], data: Data) -> bool:
     """A test split to submit may keep the column, and leave it empty or, on the hub, at -1."""
-    column = find_column(parts[0].schema, data.label_column)
-    if column is None:
+    if not any(find_column(part.schema, data.label_column) for part in parts):
         return False
-    seen = Rows(tuple(parts)).column(column).unique().to_pylist()
-    return not set(seen) <= {None, "-1", *MISSING}
-
-
-def _label_map(file: Location, first: Part, data: Data) -> dict[str, str]:
-    if not file.exists():
-        own = first.class_names(data.label_column) if isinstance(first, Table) else {}
-        return own or hub.label_map(file.parent.name)
-    try:
-        return {str(key): str(name) for key, name in file.read_json().items()}
-    except (ValueError, AttributeError) as error:
-        raise UserError(f'{file} must be a JSON object such as {{"0": "human"}}.') from error
+    seen = Rows(tuple(parts)).column(data.label_column).fill_null("").unique().to_pylist()
+    return any(label not in MISSING and meaning(label) != "-1" for label in seen)
 
 
 def _demo_file() -> Location:

@@ -14,7 +14,7 @@ from codeprint.corpus.audit.duplicates import find_duplicates
 from codeprint.corpus.holdout import hold_out_groups
 from codeprint.corpus.labels import Labels
 from codeprint.corpus.raw import RawCorpus, locate, open_raw
-from codeprint.corpus.readers.folders import parts_in, repository_at, split_places
+from codeprint.corpus.readers.folders import parts_at, repository_at, split_places
 from codeprint.corpus.splits import Split, open_split
 from codeprint.errors import UserError
 from codeprint.storage import Address
@@ -120,14 +120,19 @@ def open_input(source: Address, data: Data = Data(), *, labelled: bool) -> Split
     place = locate(source)
     if not labelled and (tree := repository_at(place, data)):
         return open_split([tree], data)
-    if source != "demo" and not split_places(place):
-        return open_split(parts_in([place], data.code_column, data), data, labelled=labelled)
+    if source != "demo" and not split_places(place, data):
+        return open_split(parts_at(place, data.code_column, data), data, labelled=labelled)
     corpus = _split_corpus(source, data)
     if corpus.test and corpus.submission and not labelled:
         raise UserError(
             f"{source} has both {corpus.test.rows} and {corpus.submission.rows}. "
             "Name the one to predict."
         )
+    return scored_split(corpus, source)
+
+
+def scored_split(corpus: Corpus, source: Address) -> Split:
+    """The split that a corpus stands for in `predict` and `evaluate`."""
     split = corpus.test or corpus.submission
     if split is None:
         raise UserError(f"{source} has no test split. Name one of its files.")

@@ -1,7 +1,8 @@
 """One split of a corpus: checked in one pass, then streamed as often as needed."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,10 +12,11 @@ import pyarrow.compute as pc
 
 from codeprint.arrays import Ints
 from codeprint.config import Data
-from codeprint.corpus.labels import MISSING, tidied
+from codeprint.corpus.alignment import FileLabels, align
+from codeprint.corpus.labels import MISSING, listed, refuse_stray_names, tidied
 from codeprint.corpus.readers.delimited import LIMIT, ROW_BYTES
 from codeprint.corpus.readers.folders import Part
-from codeprint.corpus.readers.tables import find_column
+from codeprint.corpus.readers.tables import Table, find_column
 from codeprint.errors import UserError
 from codeprint.storage import Location
 
@@ -27,8 +29,9 @@ class Rows:
     chosen: Ints | None = None  # Sorted positions among all the parts' rows. None means all.
 
     def __str__(self) -> str:
-        first = self.parts[0].place
-        return str(first if len(self.parts) == 1 else first.parent)
+        """The one file, or the folder that holds them all."""
+        common = posixpath.commonpath([part.place.path for part in self.parts])
+        return str(replace(self.parts[0].place, path=common))
 
     @property
     def files(self) -> list[Location]:
@@ -128,9 +131,58 @@ def require_unique(ids: pa.Array, where: object) -> None:
         )
 
 
+def open_splits(
+    parts: Mapping[str, Sequence[Part]], data: Data, label_map: Mapping[str, str]
+) -> tuple[dict[str, Split], dict[str, str]]:
+    """The splits of a corpus, with their labels in one form, and the names of those labels.
+
+    The label column of a split named "submission" is left unread.
+    """
+    scans = {
+        name: _scan(own, data, "code", labelled=name != "submission") for name, own in parts.items()
+    }
+    files = [file for scan in scans.values() for file in scan.files]
+    labels, label_map = align(files, label_map)
+    remaining = iter(labels)
+    splits = {name: scan.finish(remaining) for name, scan in scans.items()}
+    return splits, dict(label_map)
+
+
 def open_split(parts: Sequence[Part], data: Data, *, labelled: bool = True) -> Split:
     """Check the files and index them. Unless `labelled`, a label column is left unread."""
-    split = _index(parts, data, "code", labelled=labelled)
+    scan = _scan(parts, data, "code", labelled=labelled)
+    labels, _ = align(scan.files, {})
+    return scan.finish(iter(labels))
+
+
+def open_answers(parts: Sequence[Part], data: Data) -> tuple[pa.Array, list[FileLabels]]:
+    """Ids, and each file's labels, from files that need have no code."""
+    scan = _scan(parts, replace(data, code_column=data.label_column), "label", labelled=True)
+    return scan.split.ids, scan.files
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """What one pass over a split's files finds, before their labels are aligned."""
+
+    split: Split  # Without its labels and its digest.
+    files: list[FileLabels]
+    code_hash: "hashlib._Hash"
+
+    def finish(self, aligned: Iterator[pa.Array]) -> Split:
+        """The split. It takes one array from `aligned` for each of its files."""
+        labels = None
+        digest = self.code_hash.copy()
+        if self.files:
+            labels = pa.concat_arrays([next(aligned) for _ in self.files])
+            refuse_stray_names(labels, str(self.split.rows))
+            digest.update("\n".join(labels.to_pylist()).encode())
+        split = replace(self.split, labels=labels, digest=digest.hexdigest())
+        _refuse_rows_without_code(split)
+        return split
+
+
+def _refuse_rows_without_code(split: Split) -> None:
     if split.labels is not None and not split.lengths.any():
         raise UserError(f"{split.rows}: {split.code_column!r} is empty in every row.")
     is_new = split.labels is not None and split.labels[-1] not in split.labels[:-1].unique()
@@ -138,72 +190,106 @@ def open_split(parts: Sequence[Part], data: Data, *, labelled: bool = True) -> S
         raise UserError(
             f"{split.rows}, row {len(split)} has no code, and looks like totals. Delete it."
         )
-    return split
 
 
-def open_answers(parts: Sequence[Part], data: Data) -> tuple[pa.Array, pa.Array]:
-    """Ids and labels, from files that need have no code."""
-    split = _index(parts, replace(data, code_column=data.label_column), "label", labelled=True)
-    return split.ids, split.known_labels()
-
-
-def _index(parts: Sequence[Part], data: Data, role: str, *, labelled: bool) -> Split:
-    rows, schema = Rows(tuple(parts)), parts[0].schema
-    for part in parts[1:]:
-        if {*map(str.lower, part.schema.names)} != {*map(str.lower, schema.names)}:
-            raise UserError(f"{part.place} and {parts[0].place} have different columns.")
-    code_column, id_column = (find_column(schema, n) for n in (data.code_column, data.id_column))
+def _scan(parts: Sequence[Part], data: Data, role: str, *, labelled: bool) -> _Scan:
+    """`role` is what a message calls the column that `data.code_column` names."""
+    rows = Rows(tuple(parts))
+    needed = [data.code_column, data.id_column]
+    if labelled:
+        needed += filter(None, [data.label_column, data.group_column])
+    schema = _joint_schema(parts, needed)
+    code_column = find_column(schema, data.code_column)
+    id_column = find_column(schema, data.id_column)
     label_column = find_column(schema, data.label_column) if labelled else None
     if code_column is None:
         raise no_column(rows, schema, role)
     if id_column is None and data.id_column != Data.id_column:
         raise no_column(rows, schema, "id")
 
-    digest, sizes = hashlib.sha256(), []
-    kept: dict[str, list[pa.Array]] = {name: [] for name in (id_column, label_column) if name}
-    for block in _checked(parts, code_column, id_column, label_column):
-        code = _contiguous(block[code_column])
-        offsets = np.frombuffer(code.buffers()[1], np.int32)[code.offset :]
-        digest.update(code.buffers()[2][offsets[0] : offsets[len(code)]])
-        sizes.append(pc.utf8_length(code).to_numpy())
-        for name, chunks in kept.items():
-            chunks.append(_contiguous(block[name]))
+    code_hash = hashlib.sha256()
+    sizes, id_blocks, files = [], [], []
+    for part in parts:
+        label_blocks = []
+        for block in _checked_blocks(part, code_column, id_column, label_column):
+            code = _contiguous(block[code_column])
+            offsets = np.frombuffer(code.buffers()[1], np.int32)[code.offset :]
+            code_hash.update(code.buffers()[2][offsets[0] : offsets[len(code)]])
+            sizes.append(pc.utf8_length(code).to_numpy())
+            if id_column:
+                id_blocks.append(_contiguous(block[id_column]))
+            if label_column:
+                label_blocks.append(_contiguous(block[label_column]))
+        if label_blocks:
+            labels = tidied(pa.concat_arrays(label_blocks), str(part.place))
+            files.append(FileLabels(str(part.place), labels, own_names(part, data)))
     if not sizes:
         raise UserError(f"{rows} has no rows.")
     lengths = np.concatenate(sizes, dtype=np.int64)
-    labels = tidied(pa.concat_arrays(kept[label_column]), str(rows)) if label_column else None
-    digest.update(lengths.tobytes())
-    digest.update("\n".join([] if labels is None else labels.to_pylist()).encode())
+    code_hash.update(lengths.tobytes())
 
-    ids = pa.concat_arrays(kept[id_column]) if id_column else pa.array(np.arange(len(lengths)))
-    if id_column and pa.types.is_integer(kind := schema.field(id_column).type):
-        with suppress(pa.ArrowInvalid):  # In JSON Lines, a later id may be text, even "007".
-            ids = ids.cast(kind) if ids.cast(kind).cast(pa.string()) == ids else ids
-    id_column = id_column or "id"
-    return Split(
-        rows, schema, code_column, id_column, label_column, ids, labels, lengths, digest.hexdigest()
+    if id_column:
+        ids = _typed_ids(pa.concat_arrays(id_blocks), schema.field(id_column).type)
+    else:
+        ids = pa.array(np.arange(len(lengths)))
+    split = Split(
+        rows, schema, code_column, id_column or "id", label_column, ids, None, lengths, ""
     )
+    return _Scan(split, files, code_hash)
 
 
-def _checked(
-    parts: Sequence[Part], code: str, id: str | None, label: str | None
-) -> Iterator[pa.Table]:
-    for part in parts:
-        start = 0
-        for block in part.read(list(dict.fromkeys(filter(None, (code, id, label))))):
-            faults = [
-                (block[code].is_null(), f"{code!r} is missing"),
-                (pc.greater(pc.binary_length(block[code]), ROW_BYTES), f"{code!r} is over {LIMIT}"),
-            ]
-            for name, absent in ((id, [""]), (label, MISSING)):
-                if name:
-                    cells = pc.utf8_trim_whitespace(block[name].fill_null(""))
-                    faults.append((pc.is_in(cells, pa.array(absent)), f"{name!r} is missing"))
-            for at_fault, fault in faults:
-                if (row := pc.index(at_fault, True).as_py()) >= 0:
-                    raise UserError(f"{part.place}, row {start + row + 1}: {fault}.")
-            start += len(block)
-            yield block
+def own_names(part: Part, data: Data) -> dict[str, str]:
+    """The names that a file itself gives to its label ids."""
+    return part.class_names(data.label_column) if isinstance(part, Table) else {}
+
+
+def _joint_schema(parts: Sequence[Part], needed: list[str]) -> pa.Schema:
+    """The columns of all the parts. Each of `needed` must be in every part, or in none."""
+    for column in needed:
+        example = {bool(find_column(part.schema, column)): part for part in parts}
+        if len(example) == 2:
+            raise UserError(
+                f"{example[True].place} has the column {column!r}, but {example[False].place} has "
+                f"only {listed([repr(name[:40]) for name in example[False].schema.names])}. "
+                "Give every shard that column."
+            )
+    schema = parts[0].schema
+    seen = {name.strip().lower() for name in schema.names}
+    for part in parts[1:]:
+        for column in part.schema:
+            if column.name.strip().lower() not in seen:
+                seen.add(column.name.strip().lower())
+                schema = schema.append(column)
+    return schema
+
+
+def _typed_ids(ids: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Integers if the file says so, unless a later id is text, as "007" may be in JSON."""
+    if pa.types.is_integer(kind):
+        with suppress(pa.ArrowInvalid):
+            integers = ids.cast(kind)
+            if integers.cast(pa.string()) == ids:
+                return integers
+    return ids
+
+
+def _checked_blocks(part: Part, code: str, id: str | None, label: str | None) -> Iterator[pa.Table]:
+    start = 0
+    for block in part.read(list(dict.fromkeys(filter(None, (code, id, label))))):
+        faults = [
+            (block[code].is_null(), f"{code!r} is missing"),
+            (pc.greater(pc.binary_length(block[code]), ROW_BYTES), f"{code!r} is over {LIMIT}"),
+        ]
+        for name, absent in ((id, [""]), (label, MISSING)):
+            if name:
+                cells = pc.utf8_trim_whitespace(block[name].fill_null(""))
+                faults.append((pc.is_in(cells, pa.array(absent)), f"{name!r} is missing"))
+        for at_fault, fault in faults:
+            row = pc.index(at_fault, True).as_py()
+            if row >= 0:
+                raise UserError(f"{part.place}, row {start + row + 1}: {fault}.")
+        start += len(block)
+        yield block
 
 
 def _contiguous(column: pa.ChunkedArray) -> pa.Array:

@@ -128,6 +128,8 @@ def test_a_late_text_id_among_numbers_keeps_its_form(tmp_path):
         ("a.csv", "Code,CODE\nx,y\n", "could each be 'code'"),
         ("a.jsonl", '{"code": "x", "label": NaN}', "row 1: 'label' is missing"),
         ("a.jsonl", '{"code": ["x"], "label": 0}', "line 1: 'code' holds a list"),
+        ("a.json", '[{"code": "x", "label": 0}, 7]', "row 2 is not a JSON object"),
+        ("a.json", '{"code": {"0": "x"}, "label": {"0": 1}}', "an object of its own"),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_its_name_the_row_and_the_cause(
@@ -146,3 +148,17 @@ def test_a_row_may_reach_the_limit_and_not_pass_it(tmp_path, suffix):
     assert open_input(file(ROW_BYTES), labelled=False).lengths.tolist() == [1, ROW_BYTES]
     with pytest.raises(UserError, match=r"(row 2|line 3).* over the limit of 16 MiB"):
         open_input(file(ROW_BYTES + 1), labelled=False)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.JSON.gz"])
+@pytest.mark.parametrize("layout", ["array", "indented", "lines"])
+def test_a_json_file_holds_an_array_or_lines(tmp_path, name, layout):
+    records = [dict(zip(("id", "code", "label"), row, strict=True)) for row in ROWS]
+    texts = {
+        "array": json.dumps(records),
+        "indented": "\ufeff\r\n" + json.dumps(records, indent=2),
+        "lines": "\n".join(map(json.dumps, records)),
+    }
+    with pa.output_stream(str(tmp_path / name)) as stream:
+        stream.write(texts[layout].encode())
+    assert rows_in(tmp_path / name) == ROWS

@@ -1,4 +1,4 @@
-"""ParsedCode files: a repository to score, and a corpus of class folders."""
+"""Source files: a repository to score, and a corpus of class folders."""
 
 import os
 import subprocess

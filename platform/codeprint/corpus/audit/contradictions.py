@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from codeprint.arrays import Ints
-from codeprint.corpus.labels import are_ids, distinct
+from codeprint.corpus.labels import are_ids, distinct, listed, takes_names_from
 from codeprint.corpus.raw import RawCorpus
 from codeprint.corpus.readers.tables import find_column
 from codeprint.corpus.sampling import by_class
@@ -51,6 +51,7 @@ def check_labels(raw: RawCorpus) -> tuple[list[str], list[str]]:
     if len(values) == 1:
         errors.append(f"Training needs two classes or more, but every row is {values[0]!r}.")
     labelled = [split for split in raw.splits.values() if split.labels is not None]
+    errors += _unrelated_splits(labelled)
     found = [(split, contradictions(split, raw.label_map)) for split in labelled]
     failed = [(split, fatal) for split, own in found if (fatal := [c for c in own if c.fatal])]
     for split, fatal in failed:
@@ -69,9 +70,20 @@ def labels_are_row_ids(raw: RawCorpus) -> bool:
     return is_suspect and classes > len(split) / 2
 
 
+def _unrelated_splits(splits: list[Split]) -> Iterator[str]:
+    """A split may have a class that training lacks, but not a whole other set of classes."""
+    values = [distinct(split.known_labels()) for split in splits]
+    for split, own in zip(splits[1:], values[1:], strict=True):
+        if len(own) > 1 and set(own).isdisjoint(values[0]):
+            yield (
+                f"{split.rows} shares no class with {splits[0].rows}: its labels are "
+                f"{listed([repr(value) for value in own], 5)}. Name the classes alike in both."
+            )
+
+
 def names_of(labels: list[str], label_map: Mapping[str, str]) -> dict[str, str]:
     """Each label's name. Ids without a map are read as SemEval's, where 0 is always human."""
-    if not are_ids(labels):
+    if not takes_names_from(label_map, labels):
         return {label: label for label in labels}
     named = label_map or ({"0": HUMAN} if "0" in labels else {})
     return {label: label for label in labels} | dict(named)
@@ -175,7 +187,7 @@ def _advice(
         return f"The labels contradict their map. Correct those rows, or else {raw.map_file}."
     first, second = (one.label for one in fatal)
     swap = f"The labels contradict their map: swap {first} and {second} in that file."
-    if not (everywhere and are_ids(values)):
+    if not (everywhere and are_ids(values)) or raw.has_own_names:
         return swap
     names = names_of(values, raw.label_map)
     if not raw.label_map and len(names) == 2:

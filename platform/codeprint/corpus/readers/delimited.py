@@ -1,4 +1,4 @@
-"""The rows of CSV, TSV and JSON Lines files, as people and spreadsheets save them.
+"""The rows of CSV, TSV, JSON and JSON Lines files, as people and spreadsheets save them.
 
 Python's CSV reader is used for its strict mode. Arrow's is quicker, but silently accepts a file
 that was cut short inside a quoted cell, or whose quotes are escaped with backslashes.
@@ -7,10 +7,13 @@ that was cut short inside a quoted cell, or whose quotes are escaped with backsl
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+
+from pyarrow import fs
 
 from codeprint.errors import UserError
 from codeprint.storage import Location
@@ -96,21 +99,59 @@ def csv_rows(file: Location, header: Header) -> Iterator[list[str]]:
 
 
 def json_rows(file: Location, key: str) -> Iterator[dict[str, Any]]:
+    """The objects of a JSON array, or of a file with one on each line."""
+    is_array = ".jsonl" not in file.name.lower() and _start(file).startswith("[")
+    for where, row in _array_items(file) if is_array else _json_lines(file):
+        if not isinstance(row, dict):
+            raise UserError(f"{file}, {where} is not a JSON object.")
+        if isinstance(row.get(key), list | dict):
+            raise UserError(
+                f"{file}, {where}: {key!r} holds a list or an object, not text. "
+                "Each row must be an object of its own."
+            )
+        yield row
+
+
+def holds_json_rows(file: Location, key: str) -> bool:
+    """Whether the file starts as an array of objects, or with a line that is a row with `key`."""
+    try:
+        start = _start(file)
+        if start.startswith("["):
+            return bool(re.match(r"\[\s*\{", start))
+    except (UserError, OSError):
+        return True  # Reading it as a table will report the fault.
+    try:
+        _, row = next(_json_lines(file), ("", None))
+    except UserError:
+        return False
+    return isinstance(row, dict) and key.lower() in map(str.lower, row)
+
+
+def _start(file: Location) -> str:
+    with _text(file, errors="replace") as text:
+        return text.read(4096).lstrip()
+
+
+def _array_items(file: Location) -> Iterator[tuple[str, Any]]:
+    try:
+        with _text(file) as text:
+            items = json.load(text)
+    except (UnicodeDecodeError, json.JSONDecodeError, RecursionError) as error:
+        raise UserError(f"{file} is not valid JSON in UTF-8: {error}.") from error
+    return ((f"row {number}", item) for number, item in enumerate(items, 1))
+
+
+def _json_lines(file: Location) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(_lines(file), 1):
         if line.isspace():
             continue
         try:
-            row = json.loads(line)
+            yield f"line {number}", json.loads(line)
         except (ValueError, RecursionError) as error:
             raise UserError(
                 f"{file}, line {number} is not valid JSON ({getattr(error, 'msg', error)}). "
-                "Each line must hold one whole object."
+                "Each line must hold one whole object, unless a .json file is one array of them."
             ) from error
-        if not isinstance(row, dict):
-            raise UserError(f"{file}, line {number} is not a JSON object.")
-        if isinstance(row.get(key), list | dict):
-            raise UserError(f"{file}, line {number}: {key!r} holds a list or an object, not text.")
-        yield row
 
 
 def json_text(value: Any) -> str | None:
@@ -124,11 +165,24 @@ def json_text(value: Any) -> str | None:
     return value if value.isascii() else value.encode(errors="backslashreplace").decode()
 
 
+def refuse_special_file(file: Location) -> None:
+    """Opening a pipe can block for ever, and a corpus is read more than once."""
+    if file.system.get_file_info(file.path).type == fs.FileType.Unknown:
+        raise UserError(
+            f"{file} is a pipe, a socket or a device. Save its contents as a regular file."
+        )
+
+
+def _text(file: Location, errors: str = "strict") -> io.TextIOWrapper:
+    refuse_special_file(file)
+    stream = file.system.open_input_stream(file.path)  # It decompresses by the suffix.
+    return io.TextIOWrapper(stream, "utf-8-sig", errors, newline="")
+
+
 def _lines(file: Location) -> Iterator[str]:
     longest = 6 * ROW_BYTES  # JSON's escapes take up to 6 characters for a byte.
     number = 0
-    stream = file.system.open_input_stream(file.path)  # It decompresses by the suffix.
-    with io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
+    with _text(file) as text:
         try:
             while line := text.readline(longest):
                 number += 1

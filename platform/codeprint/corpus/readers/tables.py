@@ -1,23 +1,33 @@
-"""Streams a Parquet, CSV, TSV or JSON Lines file as Arrow tables of text columns."""
+"""Streams a Parquet, CSV, TSV, JSON or JSON Lines file as Arrow tables of text columns."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from codeprint.corpus.readers.delimited import Header, csv_rows, find_header, json_rows, json_text
+from codeprint.corpus.readers.delimited import (
+    Header,
+    csv_rows,
+    find_header,
+    json_rows,
+    json_text,
+    refuse_special_file,
+)
 from codeprint.errors import UserError
 from codeprint.storage import Location
 
-SUFFIX = re.compile(r"\.(?:((?i:parquet))|((?i:csv|tsv|jsonl))(?:\.(?:gz|bz2|zst|lz4))?)$")
-FORMATS = ".parquet, .csv, .tsv or .jsonl"
-BATCH_ROWS, BATCH_BYTES = 1024, 16 << 20
+SUFFIX = re.compile(r"\.(?:((?i:parquet))|((?i:csv|tsv|jsonl?))(?:\.(?:gz|bz2|zst|lz4))?)$")
+FORMATS = ".parquet, .csv, .tsv, .jsonl or .json"
+BATCH_ROWS = 1024
+BATCH_BYTES = 16 << 20
+Row = list[str | None]
+Cells = Mapping[str, str | None]  # By column.
 
 
 def format_of(file: Location) -> str | None:
@@ -39,15 +49,18 @@ class Table:
     schema: pa.Schema  # Integer types are kept, so that integer ids can be written back.
     key: str
     header: Header | None = None
+    # The columns that the file's folders give, as in `label=1/`, and the value of each.
+    partitions: Cells = field(default_factory=dict)
 
     @classmethod
-    def open(cls, file: Location, key: str) -> "Table":
+    def open(cls, file: Location, key: str, partitions: Cells | None = None) -> "Table":
         """`key` is a column that the file should have. It identifies a CSV's header."""
         if format_of(file) is None:
             raise UserError(
                 f"Can't read {file}: its name must end in {FORMATS}. "
-                "The last three may add .gz, .bz2, .zst or .lz4."
+                "All but the first may add .gz, .bz2, .zst or .lz4."
             )
+        refuse_special_file(file)
         header = None
         with _reading(file):
             if format_of(file) == "parquet":
@@ -56,13 +69,20 @@ class Table:
                 schema = reader.schema_arrow
                 for name in _pandas_ranges(reader):
                     schema = schema.append(pa.field(name, pa.int64()))
-            elif format_of(file) == "jsonl":
+            elif format_of(file) in ("json", "jsonl"):
                 schema = _json_schema(file, key)
             else:
                 header = find_header(file, key)
                 schema = pa.schema((name, pa.string()) for name in header.names if name)
         try:
-            return cls(file, schema, find_column(schema, key) or key, header)
+            added = {
+                name: value
+                for name, value in (partitions or {}).items()
+                if not find_column(schema, name)
+            }
+            for name in added:
+                schema = schema.append(pa.field(name, pa.string()))
+            return cls(file, schema, find_column(schema, key) or key, header, added)
         except UserError as error:
             raise UserError(f"{file}: {error}") from error
 
@@ -71,17 +91,18 @@ class Table:
         return (self.place,)
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """A column that the file lacks is null."""
         own = [find_column(self.schema, column) or column for column in columns]
+        stored = set(self.schema.names) - set(self.partitions)
+        constants = {name: self.partitions.get(name) for name in own if name not in stored}
         with _reading(self.place):
             if self.header:
-                places = [self.header.names.index(name) for name in own]
-                rows = csv_rows(self.place, self.header)
-                yield from batches(([row[i] for i in places] for row in rows), columns)
-            elif format_of(self.place) == "jsonl":
-                records = json_rows(self.place, self.key)
-                yield from batches(([json_text(r.get(n)) for n in own] for r in records), columns)
+                yield from batches(self._csv(self.header, own, constants), columns)
+            elif format_of(self.place) == "parquet":
+                for cells in self._parquet(own, constants):
+                    yield pa.table(cells, names=columns)
             else:
-                yield from (pa.table(cells, names=columns) for cells in self._parquet(own))
+                yield from batches(self._json(own, constants), columns)
 
     def class_names(self, column: str) -> dict[str, str]:
         """The label map that Hugging Face's `datasets` keeps inside a Parquet file."""
@@ -89,31 +110,42 @@ class Table:
         names = info.get("features", {}).get(find_column(self.schema, column), {}).get("names", [])
         return {str(i): name for i, name in enumerate(names)}
 
-    def _parquet(self, columns: list[str]) -> Iterator[list[pa.Array]]:
+    def _csv(self, header: Header, columns: list[str], constants: Cells) -> Iterator[Row]:
+        index = {name: header.names.index(name) for name in columns if name not in constants}
+        for row in csv_rows(self.place, header):
+            yield [row[index[name]] if name in index else constants[name] for name in columns]
+
+    def _json(self, columns: list[str], constants: Cells) -> Iterator[Row]:
+        for row in json_rows(self.place, self.key):
+            yield [json_text(row.get(name, constants.get(name))) for name in columns]
+
+    def _parquet(self, columns: list[str], constants: Cells) -> Iterator[list[pa.Array]]:
         with self.place.open() as stream:
             reader = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
             ranges = _pandas_ranges(reader)
             groups = map(reader.metadata.row_group, range(reader.num_row_groups))
             row_bytes = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
             size = min(BATCH_ROWS, BATCH_BYTES // (row_bytes + 1) + 1)
-            stored = [name for name in dict.fromkeys(columns) if name not in ranges]
+            stored = [name for name in dict.fromkeys(columns) if name not in {*ranges, *constants}]
             start = 0
             for block in reader.iter_batches(size, columns=stored):
                 rows = slice(start, start + len(block))
                 start = rows.stop
-                yield [
-                    _as_text(pa.array(ranges[name][rows]) if name in ranges else block[name])
-                    for name in columns
-                ]
+                cells = {name: block[name] for name in stored}
+                for name in ranges.keys() & columns:
+                    cells[name] = pa.array(ranges[name][rows])
+                for name, value in constants.items():
+                    cells[name] = pa.repeat(pa.scalar(value, pa.string()), len(block))
+                yield [_as_text(cells[name]) for name in columns]
 
 
-def batches(rows: Iterable[list[str | None]], columns: Sequence[str]) -> Iterator[pa.Table]:
+def batches(rows: Iterable[Row], columns: Sequence[str]) -> Iterator[pa.Table]:
     """The rows as tables of bounded size."""
 
     def table() -> pa.Table:
         return pa.table([pa.array(c, pa.string()) for c in zip(*batch, strict=True)], names=columns)
 
-    batch: list[list[str | None]] = []
+    batch: list[Row] = []
     size = 0
     for row in rows:
         batch.append(row)

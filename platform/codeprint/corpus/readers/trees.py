@@ -11,7 +11,7 @@ from pyarrow import fs
 
 from codeprint.config import Data
 from codeprint.corpus.labels import listed
-from codeprint.corpus.readers.delimited import LIMIT, ROW_BYTES
+from codeprint.corpus.readers.delimited import LIMIT, ROW_BYTES, refuse_special_file
 from codeprint.corpus.readers.tables import batches
 from codeprint.storage import Location
 
@@ -148,6 +148,7 @@ def _ignores_in(folder: Location) -> Ignores:
     found = []
     for file in (folder / ".git/info/exclude", folder / ".gitignore"):
         if file.exists() and not file.is_folder():
+            refuse_special_file(file)
             with file.open() as stream:
                 lines = stream.read().decode("utf-8-sig", "replace").splitlines()
             found.append((folder, GitIgnoreSpec.from_lines(lines)))
