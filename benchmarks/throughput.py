@@ -128,7 +128,7 @@ def operations(model: Classifier, windows: Sequence[Tokens]) -> float:
             total += 4 * width**2 * lengths.sum()  # Keys and values alone.
             continue
         weights = sum(weight.numel() for weight in layer.parameters() if weight.ndim > 1)
-        seen = np.minimum(lengths, 2 * layer.reach + 1) if layer.reach else lengths
+        seen = np.minimum(lengths, 2 * layer.radius + 1) if layer.radius else lengths
         total += (lengths * (2 * weights + 4 * width * seen)).sum()
     return total
 

@@ -82,7 +82,7 @@ def test_each_is_framed_as_its_makers_do_and_trains_and_reloads(tmp_path, make, 
     assert [tokenizer.id_to_token(i) for i in special.suffix] == suffix
     [as_text] = job.data.tokenisation.tokenizer([" ".join(prefix + suffix)]).to_pylist()
     assert not set(as_text) & {*special.prefix, *special.suffix}
-    assert kit.plan_of(job).body == 34 - len(prefix + suffix)
+    assert kit.plan_of(job).tokens_in_window == 34 - len(prefix + suffix)
 
     kit.fit(job)
     assert History.read(job.folder).score > 0.8

@@ -140,17 +140,19 @@ def test_compiled_layers_stay_close_to_the_stock_model(backbones, architecture, 
 
 
 @pytest.mark.parametrize("spread", [1, 1000])
-@pytest.mark.parametrize("reach", [1, 4, 64])
-def test_the_band_is_masked_attention_even_when_scores_are_huge(spread, reach):
+@pytest.mark.parametrize("radius", [1, 4, 64])
+def test_the_band_is_masked_attention_even_when_scores_are_huge(spread, radius):
     batch = pack(
         [np.zeros(n, np.int32) for n in (30, 0, 7, 11)], SPECIAL_TOKENS, torch.device("cpu")
     )
     q, k, v = torch.randn(3, 56, 2, 8, generator=torch.manual_seed(0), dtype=torch.float64)
     places = torch.arange(56)
-    seen = (batch.owners[:, None] == batch.owners) & ((places[:, None] - places).abs() <= reach)
+    seen = (batch.sequence_ids[:, None] == batch.sequence_ids) & (
+        (places[:, None] - places).abs() <= radius
+    )
     heads = (part.transpose(0, 1) for part in (q * spread, k, v))
     with torch.no_grad():
-        found = banded(q * spread, k, v, band_mask(batch, reach, q.dtype), 0)
+        found = banded(q * spread, k, v, band_mask(batch, radius, q.dtype), 0)
     torch.testing.assert_close(found, scaled_dot_product_attention(*heads, seen).transpose(0, 1))
 
 

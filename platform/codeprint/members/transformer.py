@@ -49,7 +49,8 @@ class Transformer(TransformerSettings, Member):
 
         hardware = Hardware.detect(self.train.precision, resources, gpu=gpu)
         special_tokens = from_dict(SpecialTokens, saved.details["special_tokens"])
-        pooling, classes = self.encoder.pooling, len(saved.labels)
+        pooling = self.encoder.pooling
+        classes = len(saved.labels)
         with saved.folder.on_disk() as folder:
             encoder = load_encoder(self.encoder, str(folder))
             model = Classifier(encoder, special_tokens, pooling, classes, hardware).eval()
@@ -73,7 +74,7 @@ class Transformer(TransformerSettings, Member):
         return replace(self, sampling=sampling, train=train)
 
     def identity(self) -> dict[str, Any]:
-        """It leaves out the kind, as format 1 did, so that those runs still resume."""
+        """The settings without the kind, as in format 1, so that runs of that format resume."""
         return identity_of(self)
 
     def scoring_identity(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""Attention within each sequence of a packed row, on tensors of [tokens, heads, dim].
+"""Attention within each sequence of a packed batch, on tensors of [tokens, heads, dim].
 
-`reach` is how many tokens a local layer sees on each side, and None in a global layer.
+`radius` is how many tokens a sliding-window layer sees on each side. In a global layer it is None.
 """
 
 import math
@@ -13,93 +13,126 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from codeprint.nn.packing import Packed
+from codeprint.nn.packing import PackedBatch
 
-# On a CPU in bf16, plain products beat SDPA, forward and backward. Longer sequences go to SDPA all
-# the same, since it never holds their scores.
-PLAIN_MAX_LENGTH = 1024
-SCORES_AT_ONCE = 256**2  # For each head. More would spill from the cache.
-SAFE_RANGE = 2.0**100
-
-
-def flash(q: Tensor, k: Tensor, v: Tensor, batch: Packed, reach: int | None) -> Tensor:
-    bounds, longest, side = batch.bounds, max(batch.lengths), -1 if reach is None else reach
-    out: Any = varlen_attn(q, k, v, bounds, bounds, longest, longest, window_size=(side, side))
-    return out
+# On a CPU in bf16, eager attention is faster than SDPA, both forward and backward. Longer sequences
+# still go to SDPA, because it never holds their whole matrix of scores.
+EAGER_MAX_LENGTH = 1024
+SCORES_AT_ONCE = 256**2  # For each head. More would spill from the CPU's cache.
+SAFE_RANGE = 2.0**100  # Sums of exponentials within this factor of 1 lose no precision.
 
 
-def by_sequence(q: Tensor, k: Tensor, v: Tensor, batch: Packed, dropout: float) -> Tensor:
-    runs, outputs = list(_equal_runs(batch.lengths)), []
-    pieces = (part.split([count * length for count, length in runs]) for part in (q, k, v))
-    for run, *parts in zip(runs, *pieces, strict=True):
-        qs, ks, vs = (part.unflatten(0, run).transpose(1, 2) for part in parts)
-        if q.dtype == torch.bfloat16 and run[1] <= PLAIN_MAX_LENGTH:
-            out = _plain(qs, ks, vs, None, dropout)
+def flash(q: Tensor, k: Tensor, v: Tensor, batch: PackedBatch, radius: int | None) -> Tensor:
+    """Global or sliding-window attention on a GPU."""
+    longest = max(batch.lengths)
+    window = (-1, -1) if radius is None else (radius, radius)
+    attended: Any = varlen_attn(
+        q, k, v, batch.cu_seqlens, batch.cu_seqlens, longest, longest, window_size=window
+    )
+    return attended
+
+
+def by_sequence(q: Tensor, k: Tensor, v: Tensor, batch: PackedBatch, dropout: float) -> Tensor:
+    """Global attention on a CPU, for one sequence or a few equally long ones at a time."""
+    shapes = list(_equal_length_groups(batch.lengths))
+    sizes = [count * length for count, length in shapes]
+    outputs = []
+    for shape, *qkv in zip(shapes, q.split(sizes), k.split(sizes), v.split(sizes), strict=True):
+        # Each is [sequences, heads, length, dim].
+        queries, keys, values = [part.unflatten(0, shape).transpose(1, 2) for part in qkv]
+        if q.dtype == torch.bfloat16 and shape[1] <= EAGER_MAX_LENGTH:
+            attended = _eager(queries, keys, values, None, dropout)
         else:
-            out = scaled_dot_product_attention(qs, ks, vs, None, dropout)
-        outputs.append(out.transpose(1, 2).flatten(0, 1))
+            attended = scaled_dot_product_attention(queries, keys, values, None, dropout)
+        outputs.append(attended.transpose(1, 2).flatten(0, 1))
     return torch.cat(outputs)
 
 
-def _equal_runs(lengths: tuple[int, ...]) -> Iterator[tuple[int, int]]:
-    """(count, length) of neighbours that are short and equally long, and so can go together."""
-    for length, run in groupby(lengths):
-        count, most = len(list(run)), max(1, SCORES_AT_ONCE // length**2)
-        yield from ((min(most, count - done), length) for done in range(0, count, most))
+def _equal_length_groups(lengths: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """The (count, length) of each group of adjacent, equally long sequences that fits the cache."""
+    for length, equals in groupby(lengths):
+        count = len(list(equals))
+        group_size = max(1, SCORES_AT_ONCE // length**2)
+        for done in range(0, count, group_size):
+            yield min(group_size, count - done), length
 
 
 def banded(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, dropout: float) -> Tensor:
-    """Local attention in linear time. Each block of `reach` queries meets three blocks of keys."""
-    (blocks, reach, _), tokens = mask.shape, len(q)
-    spare = blocks * reach - tokens
+    """Sliding-window attention on a CPU, in linear time. `mask` comes from `band_mask`.
 
-    def cut(part: Tensor, margin: int) -> Tensor:  # [heads, blocks, reach, dim]
-        return pad(part.transpose(0, 1), (0, 0, margin, margin + spare)).unflatten(1, (-1, reach))
+    Each block of `radius` queries attends to its own block of keys and to the block on each side.
+    """
+    blocks, radius, _ = mask.shape
+    tokens = len(q)
+    padding = blocks * radius - tokens
 
-    def neighbours(part: Tensor) -> Tensor:
-        each = cut(part, reach)
-        return torch.cat([each[:, :-2], each[:, 1:-1], each[:, 2:]], 2)
+    def in_blocks(part: Tensor, margin: int) -> Tensor:  # [heads, blocks, radius, dim]
+        padded = pad(part.transpose(0, 1), (0, 0, margin, margin + padding))
+        return padded.unflatten(1, (-1, radius))
 
-    out = _plain(cut(q, 0), neighbours(k), neighbours(v), mask, dropout)
-    return out.flatten(1, 2)[:, :tokens].transpose(0, 1)
+    def with_neighbours(part: Tensor) -> Tensor:  # [heads, blocks, 3 × radius, dim]
+        blocked = in_blocks(part, margin=radius)
+        return torch.cat([blocked[:, :-2], blocked[:, 1:-1], blocked[:, 2:]], 2)
+
+    attended = _eager(in_blocks(q, margin=0), with_neighbours(k), with_neighbours(v), mask, dropout)
+    return attended.flatten(1, 2)[:, :tokens].transpose(0, 1)
 
 
-def band_mask(batch: Packed, reach: int, dtype: torch.dtype) -> Tensor:
-    """[blocks, reach, 3 × reach], to add to the scores."""
-    owners = pad(batch.owners, (reach, reach + -len(batch.owners) % reach), value=-1)
-    same = owners[reach:-reach].view(-1, reach, 1) == owners.unfold(0, 3 * reach, reach)[:, None]
-    places = torch.arange(3 * reach, device=owners.device)
-    near = (places[reach:-reach, None] - places).abs() <= reach
-    return torch.where(same & near, 0, -torch.inf).to(dtype)
+def band_mask(batch: PackedBatch, radius: int, dtype: torch.dtype) -> Tensor:
+    """[blocks, radius, 3 × radius]: 0 where a query may see a key, and -inf elsewhere."""
+    padding = -len(batch.ids) % radius
+    sequence_ids = pad(batch.sequence_ids, (radius, radius + padding), value=-1)
+    query_sequence = sequence_ids[radius:-radius].view(-1, radius, 1)
+    key_sequence = sequence_ids.unfold(0, 3 * radius, radius)[:, None]
+    offsets = torch.arange(3 * radius, device=sequence_ids.device)
+    in_window = (offsets[radius:-radius, None] - offsets).abs() <= radius
+    return torch.where((query_sequence == key_sequence) & in_window, 0, -torch.inf).to(dtype)
 
 
 def from_one_token(
-    q: Tensor, k: Tensor, v: Tensor, batch: Packed, at: Tensor, reach: int | None, dropout: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    batch: PackedBatch,
+    query_tokens: Tensor,
+    radius: int | None,
+    dropout: float,
 ) -> Tensor:
-    """`q` is [sequences, heads, dim]: the query of the token `at` of each sequence."""
-    owners, totals = batch.owners, q.new_zeros(q.shape[:2], dtype=torch.float32)
-    scores = (q.index_select(0, owners) * k).sum(-1).float() * q.shape[-1] ** -0.5
-    if reach is not None:
-        far = (batch.positions - batch.positions[at][owners]).abs() > reach
-        scores = scores.masked_fill(far[:, None], -torch.inf)
-    cells = owners[:, None].expand_as(scores)
-    top = totals.scatter_reduce(0, cells, scores.detach(), "amax", include_self=False)
-    odds = (scores - top[owners]).exp()
-    shares = odds / totals.index_add(0, owners, odds).index_select(0, owners)
-    weighted = torch.dropout(shares, dropout, train=True)[..., None] * v
-    return weighted.new_zeros(q.shape).index_add(0, owners, weighted).to(q.dtype)
+    """Attention for one token of each sequence, whose index is in `query_tokens`.
+
+    `q` and the result are [sequences, heads, dim].
+    """
+    sequence_ids = batch.sequence_ids
+    scores = (q.index_select(0, sequence_ids) * k).sum(-1).float() * q.shape[-1] ** -0.5
+    if radius is not None:
+        distances = (batch.positions - batch.positions[query_tokens][sequence_ids]).abs()
+        scores = scores.masked_fill(distances[:, None] > radius, -torch.inf)
+
+    # A softmax over the tokens of each sequence.
+    zeros = q.new_zeros(q.shape[:2], dtype=torch.float32)
+    index = sequence_ids[:, None].expand_as(scores)
+    maxima = zeros.scatter_reduce(0, index, scores.detach(), "amax", include_self=False)
+    exponentials = (scores - maxima[sequence_ids]).exp()
+    sums = zeros.index_add(0, sequence_ids, exponentials)
+    probabilities = exponentials / sums.index_select(0, sequence_ids)
+
+    weighted = torch.dropout(probabilities, dropout, train=True)[..., None] * v
+    return weighted.new_zeros(q.shape).index_add(0, sequence_ids, weighted).to(q.dtype)
 
 
-def _plain(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+def _eager(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    """softmax(q kᵀ / √dim + mask) v, as plain matrix products."""
+
     def scores(base: float) -> Tensor:
         products = (q * (q.shape[-1] ** -0.5 / math.log(base))) @ k.mT
         return products if mask is None else products.add_(mask)
 
-    if not (torch.is_grad_enabled() or dropout):
-        # Softmax spends most of its time on each row's maximum, which only guards the range.
-        odds = scores(2).exp2_()
-        totals = odds.sum(-1, keepdim=True)
-        least, most = totals.aminmax()
-        if least.item() > 1 / SAFE_RANGE and most.item() < SAFE_RANGE:
-            return (odds @ v).div_(totals)
+    if not torch.is_grad_enabled() and not dropout:
+        # Softmax spends most of its time finding each row's maximum, which only prevents overflow.
+        # So try without it, and keep the result if nothing came near to overflowing.
+        exponentials = scores(2).exp2_()
+        sums = exponentials.sum(-1, keepdim=True)
+        smallest, largest = sums.aminmax()
+        if smallest.item() > 1 / SAFE_RANGE and largest.item() < SAFE_RANGE:
+            return (exponentials @ v).div_(sums)
     return torch.dropout(scores(math.e).softmax(-1), dropout, train=True) @ v

@@ -18,8 +18,8 @@ from codeprint.config import Encoder, Windows
 from codeprint.corpus.tokens.tokenizer import CodeTokenizer, SpecialTokens, Tokenisation
 from codeprint.errors import UserError
 
-# The architectures whose packed path is tested against the stock one, with the name that each
-# gives to attention dropout. Any other runs on padded batches.
+# The architectures whose packed path is tested against Hugging Face's own, each with its config's
+# name for attention dropout. Any other runs on padded batches.
 PACKABLE = {
     "bert": "attention_probs_dropout_prob",
     "roberta": "attention_probs_dropout_prob",
@@ -38,24 +38,26 @@ ADDED_BY_HAND = (
 
 
 def inspect_backbone(encoder: Encoder, windows: Windows) -> Tokenisation:
-    """Loads no weights. Refuses settings that the backbone can't honour."""
+    """The backbone's tokenisation. This loads no weights, and refuses settings that can't work."""
     folder = Path(encoder.backbone)
     source = str(folder.absolute()) if folder.is_dir() else encoder.backbone
     _check_settings(encoder, windows.size, source)
-    definition, special_tokens = _tokenizer(source)
+    definition, special_tokens = _load_tokenizer(source)
     tokenizer = CodeTokenizer(definition, encoder.strip_comments)
     return Tokenisation(source, tokenizer, special_tokens, windows)
 
 
 @cache
 def _check_settings(encoder: Encoder, size: int, source: str) -> None:
-    """`source` is for the cache: a relative name can mean another folder later."""
-    config = _configure(encoder, encoder.backbone)
+    """`source` is only part of the cache's key: a relative name can mean another folder later."""
+    config = _load_config(encoder, encoder.backbone)
     positions = getattr(config, "max_position_embeddings", None)
-    if positions and size > (usable := positions - first_position(config)):
-        raise UserError(
-            f"windows.size={size} is longer than the {usable} positions of {encoder.backbone}."
-        )
+    if positions:
+        usable = positions - first_position(config)
+        if size > usable:
+            raise UserError(
+                f"windows.size={size} is longer than the {usable} positions of {encoder.backbone}."
+            )
     if encoder.pooling == "builtin":
         with torch.device("meta"):
             pooler = getattr(_auto_class(config).from_config(config), "pooler", None)
@@ -66,16 +68,17 @@ def _check_settings(encoder: Encoder, size: int, source: str) -> None:
 def load_encoder(encoder: Encoder, source: str | None = None) -> Any:
     """The pretrained backbone, or a fine-tuned copy from the folder `source`."""
     name = source or encoder.backbone
-    config = _configure(encoder, name)
+    config = _load_config(encoder, name)
     with _loading(name):
-        model, loaded = _auto_class(config).from_pretrained(
+        model, report = _auto_class(config).from_pretrained(
             name,
             config=config,
             dtype=torch.float32,
             trust_remote_code=False,
             output_loading_info=True,
         )
-    if missing := sorted(key for key in loaded["missing_keys"] if not key.startswith("pooler.")):
+    missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
+    if missing:
         raise UserError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}.")
     return model
 
@@ -90,7 +93,7 @@ def _auto_class(config: PreTrainedConfig) -> Any:
     return transformers.AutoModelForTextEncoding if has_decoder else transformers.AutoModel
 
 
-def _configure(encoder: Encoder, name: str) -> Any:
+def _load_config(encoder: Encoder, name: str) -> Any:
     with _loading(name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     config.is_decoder = False  # UniXcoder's wrapper sets it, which makes attention causal.
@@ -103,14 +106,18 @@ def _configure(encoder: Encoder, name: str) -> Any:
         config.num_hidden_layers = encoder.layers
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[: encoder.layers]
-    for keys, rate in (DROPOUTS, encoder.dropout), (ATTENTION_DROPOUTS, encoder.attention_dropout):
-        if rate is not None:
-            config.update({key: rate for key in keys if hasattr(config, key)})
+    _set_dropout(config, DROPOUTS, encoder.dropout)
+    _set_dropout(config, ATTENTION_DROPOUTS, encoder.attention_dropout)
     return config
 
 
+def _set_dropout(config: PreTrainedConfig, keys: tuple[str, ...], rate: float | None) -> None:
+    if rate is not None:
+        config.update({key: rate for key in keys if hasattr(config, key)})
+
+
 @cache
-def _tokenizer(name: str) -> tuple[str, SpecialTokens]:
+def _load_tokenizer(name: str) -> tuple[str, SpecialTokens]:
     with _loading(name):
         # CodeT5 stores its sentinel tokens in a form that transformers 5 rejects. None is needed.
         loaded = AutoTokenizer.from_pretrained(
@@ -127,9 +134,9 @@ def _tokenizer(name: str) -> tuple[str, SpecialTokens]:
     for prefix, suffix in ADDED_BY_HAND:
         if all(tokenizer.token_to_id(token) is not None for token in prefix + suffix):
             tokenizer.add_special_tokens([*prefix, *suffix])
-            special_tokens = SpecialTokens(
-                *(tuple(map(tokenizer.token_to_id, part)) for part in (prefix, suffix))
-            )
+            prefix_ids = tuple(map(tokenizer.token_to_id, prefix))
+            suffix_ids = tuple(map(tokenizer.token_to_id, suffix))
+            special_tokens = SpecialTokens(prefix_ids, suffix_ids)
             break
     if not special_tokens.size:  # Even empty code needs a token to pool.
         special_tokens = SpecialTokens((), (loaded.eos_token_id or 0,))

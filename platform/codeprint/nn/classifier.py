@@ -11,7 +11,7 @@ from codeprint.corpus.tokens.windows import Tokens
 from codeprint.nn.backbones import PACKABLE
 from codeprint.nn.hardware import Hardware
 from codeprint.nn.packed_encoder import PackedEncoder
-from codeprint.nn.packing import Packed, micro_batches, pack
+from codeprint.nn.packing import PackedBatch, micro_batches, pack
 
 
 class Classifier(nn.Module):
@@ -24,22 +24,20 @@ class Classifier(nn.Module):
         hardware: Hardware,
     ) -> None:
         super().__init__()
-        self.encoder, self.special_tokens, self.pooling, self.hardware = (
-            encoder,
-            special_tokens,
-            pooling,
-            hardware,
-        )
+        self.encoder = encoder
+        self.special_tokens = special_tokens
+        self.pooling = pooling
+        self.hardware = hardware
         if pooling != "builtin" and getattr(encoder, "pooler", None) is not None:
             encoder.pooler = None  # type: ignore[assignment]
         self.head = nn.Linear(encoder.config.hidden_size, classes)
         nn.init.normal_(self.head.weight, std=0.02)
         nn.init.zeros_(self.head.bias)
-        self.packed = (
-            PackedEncoder(encoder, hardware) if encoder.config.model_type in PACKABLE else None
-        )
-        if packed := self.packed:
+        self.packed: PackedEncoder | None = None
+        if encoder.config.model_type in PACKABLE:
+            packed = PackedEncoder(encoder, hardware)
             self.register_load_state_dict_post_hook(lambda *_: packed.invalidate_prepacked())
+            self.packed = packed
         self.to(hardware.device)
         self.train()
 
@@ -50,15 +48,20 @@ class Classifier(nn.Module):
 
     @property
     def packs(self) -> bool:
-        """On a GPU, packing pays only with flash attention, which has no dropout. So a model may
-        train on padded batches and still score on packed ones."""
-        if self.packed is None or not self.hardware.is_gpu:
-            return self.packed is not None
+        """Whether the encoder now runs on packed batches, and not on padded ones.
+
+        On a GPU, packing pays only with flash attention, which has no dropout. So a model may train
+        on padded batches and still score on packed ones.
+        """
+        if self.packed is None:
+            return False
+        if not self.hardware.is_gpu:
+            return True
         return self.hardware.has_flash_attention and not self.packed.attention_dropout
 
     @property
     def code_path(self) -> str:
-        """Such as "packed bfloat16 on cpu, compiled"."""
+        """How the model runs, such as "packed bfloat16 on cpu, compiled"."""
         if not (self.packed and self.packs):
             return f"padded {self.hardware}"
         return f"packed {self.hardware}" + (", compiled" if self.packed.compiled else "")
@@ -68,53 +71,62 @@ class Classifier(nn.Module):
         if self.packed and self.packs:
             self.packed.expect_tokens(tokens)
 
-    def batches(self, windows: Sequence[Tokens]) -> Iterator[tuple[list[int], Packed]]:
-        """Micro-batches of `windows`, each with the indices of the windows in it."""
-        lengths = [len(window) + self.special_tokens.size for window in windows]
-        for group in micro_batches(lengths, self.hardware.token_budget, padded=not self.packs):
-            yield (
-                group,
-                pack([windows[i] for i in group], self.special_tokens, self.hardware.device),
-            )
+    def sequence_lengths(self, windows: Sequence[Tokens]) -> list[int]:
+        """The windows' lengths once they have their special tokens."""
+        return [len(window) + self.special_tokens.size for window in windows]
 
-    def forward(self, batch: Packed) -> Tensor:
+    def batches(self, windows: Sequence[Tokens]) -> Iterator[tuple[list[int], PackedBatch]]:
+        """Micro-batches of `windows`, each with the indices of the windows in it."""
+        lengths = self.sequence_lengths(windows)
+        for group in micro_batches(lengths, self.hardware.token_budget, padded=not self.packs):
+            grouped = [windows[i] for i in group]
+            yield group, pack(grouped, self.special_tokens, self.hardware.device)
+
+    def forward(self, batch: PackedBatch) -> Tensor:
         """Logits, [sequences, classes], in float32."""
         features = self.features(batch)
         with torch.autocast(self.hardware.device.type, enabled=False):
             return self.head(features)
 
-    def features(self, batch: Packed) -> Tensor:
-        """[sequences, width], in float32."""
+    def features(self, batch: PackedBatch) -> Tensor:
+        """The pooled hidden state, [sequences, width], in float32."""
         with self.hardware.autocast():
-            return (
-                self._packed_features(batch) if self.packs else self._padded_features(batch)
-            ).float()
+            if self.packs:
+                return self._packed_features(batch).float()
+            return self._padded_features(batch).float()
 
-    def _packed_features(self, batch: Packed) -> Tensor:
+    def _packed_features(self, batch: PackedBatch) -> Tensor:
         assert self.packed is not None
-        at = self._pooled_tokens(batch)
-        hidden = self.packed(batch, at)
-        pooled = self._pool(hidden, batch) if at is None else hidden
-        pooler: nn.Module = getattr(self.encoder, "pooler", None)  # type: ignore[assignment]
-        return pooler(pooled[:, None]) if self.pooling == "builtin" else pooled
-
-    def _padded_features(self, batch: Packed) -> Tensor:
-        shape, cells = (len(batch.lengths), max(batch.lengths)), (batch.owners, batch.positions)
-        ids = batch.ids.new_full(shape, getattr(self.encoder.config, "pad_token_id", 0) or 0)
-        mask = batch.ids.new_zeros(shape).index_put(cells, torch.ones_like(batch.ids))
-        out = self.encoder(input_ids=ids.index_put(cells, batch.ids), attention_mask=mask)
+        pooled_tokens = self._pooled_tokens(batch)
+        hidden = self.packed(batch, pooled_tokens)
+        if pooled_tokens is None:
+            return self._pool(hidden, batch)
         if self.pooling == "builtin":
-            return out.pooler_output
-        return self._pool(out.last_hidden_state[cells], batch)
+            return self.encoder.get_submodule("pooler")(hidden[:, None])
+        return hidden
 
-    def _pool(self, hidden: Tensor, batch: Packed) -> Tensor:
-        """[tokens, width] to [sequences, width]."""
-        if (at := self._pooled_tokens(batch)) is not None:
-            return hidden[at]
+    def _padded_features(self, batch: PackedBatch) -> Tensor:
+        shape = (len(batch.lengths), max(batch.lengths))
+        real_tokens = (batch.sequence_ids, batch.positions)  # Their indices among the padding.
+        pad_id = getattr(self.encoder.config, "pad_token_id", 0) or 0
+        ids = batch.ids.new_full(shape, pad_id).index_put(real_tokens, batch.ids)
+        mask = batch.ids.new_zeros(shape).index_put(real_tokens, torch.ones_like(batch.ids))
+        output = self.encoder(input_ids=ids, attention_mask=mask)
+        if self.pooling == "builtin":
+            return output.pooler_output
+        return self._pool(output.last_hidden_state[real_tokens], batch)
+
+    def _pool(self, hidden: Tensor, batch: PackedBatch) -> Tensor:
+        """Reduce [tokens, width] to [sequences, width]."""
+        pooled_tokens = self._pooled_tokens(batch)
+        if pooled_tokens is not None:
+            return hidden[pooled_tokens]
         sums = hidden.new_zeros(len(batch.lengths), hidden.shape[1], dtype=torch.float32)
-        return sums.index_add(0, batch.owners, hidden.float()) / batch.bounds.diff()[:, None]
+        sums = sums.index_add(0, batch.sequence_ids, hidden.float())
+        return sums / batch.cu_seqlens.diff()[:, None]
 
-    def _pooled_tokens(self, batch: Packed) -> Tensor | None:
+    def _pooled_tokens(self, batch: PackedBatch) -> Tensor | None:
+        """The index of the token that stands for each sequence, or None if all are averaged."""
         if self.pooling == "mean":
             return None
-        return batch.bounds[1:] - 1 if self.pooling == "last" else batch.bounds[:-1]
+        return batch.cu_seqlens[1:] - 1 if self.pooling == "last" else batch.cu_seqlens[:-1]

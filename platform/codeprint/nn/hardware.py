@@ -16,7 +16,7 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     token_budget: int
-    compile: bool | None = None  # None: when the work is long enough to repay it.
+    compile: bool | None = None  # None compiles when the work is long enough to repay it.
 
     @classmethod
     def detect(
@@ -24,12 +24,13 @@ class Hardware:
     ) -> "Hardware":
         if gpu and torch.cuda.is_available():
             device = torch.device("cuda", torch.cuda.current_device())
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-            mixed = torch.bfloat16 if native else torch.float16
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            mixed = torch.bfloat16 if has_bf16 else torch.float16
             memory = torch.cuda.get_device_properties(device).total_memory
             budget = min(memory >> 30, 64) * GPU_TOKENS_PER_GIB
         else:
-            device, budget = torch.device("cpu"), CPU_TOKENS
+            device = torch.device("cpu")
+            budget = CPU_TOKENS
             mixed = torch.bfloat16 if _cpu_has_bf16() else torch.float32
         dtype = mixed if precision == "mixed" else torch.float32
         return cls(device, dtype, resources.micro_batch_tokens or budget, resources.compile)
@@ -43,7 +44,7 @@ class Hardware:
 
     @property
     def has_flash_attention(self) -> bool:
-        """It needs Ampere or later, as native bf16 does, and a 16-bit type."""
+        """Flash attention needs a 16-bit type and Ampere or later. Using bf16 implies both."""
         return self.is_gpu and self.dtype == torch.bfloat16
 
     def autocast(self) -> torch.autocast:

@@ -1,7 +1,7 @@
-"""Hugging Face's encoder layers, cut at attention into halves that treat every token alike.
+"""Hugging Face's encoder layers, split into the part before attention and the part after it.
 
-A half can then be compiled once for all layers and lengths, and the last layer's second half can
-run on the pooled tokens alone. The weights stay in the stock modules.
+Each part treats every token alike. So it can be compiled once for all layers and lengths, and the
+last layer can finish only the tokens that are pooled. The weights stay in Hugging Face's modules.
 """
 
 from typing import Any
@@ -14,43 +14,61 @@ Rotation = tuple[Tensor, Tensor]
 
 
 class BertLayer(nn.Module):
-    """RoBERTa's too."""
+    """A layer of BERT or RoBERTa."""
 
-    reach = None
+    radius = None
     rotary_kind = None
 
-    def __init__(self, stock: Any) -> None:
+    def __init__(self, original: Any) -> None:
         super().__init__()
-        self.attention, self.up, self.down = stock.attention, stock.intermediate, stock.output
+        self.attention = original.attention
+        self.up = original.intermediate
+        self.down = original.output
 
     def project(
-        self, hidden: Tensor, rotation: Rotation | None, at: Tensor | None, dtype: torch.dtype
+        self,
+        hidden: Tensor,
+        rotation: Rotation | None,
+        query_tokens: Tensor | None,
+        dtype: torch.dtype,
     ) -> tuple[Tensor, ...]:
-        """Queries, of the tokens `at` if given, and every token's keys and values."""
-        own, hidden = self.attention.self, hidden.to(dtype)
-        parts = own.query(hidden if at is None else hidden[at]), own.key(hidden), own.value(hidden)
-        return tuple(part.unflatten(1, (own.num_attention_heads, -1)) for part in parts)
+        """The queries of `query_tokens`, or of all tokens, and every token's keys and values."""
+        attention = self.attention.self
+        hidden = hidden.to(dtype)
+        q = attention.query(hidden if query_tokens is None else hidden[query_tokens])
+        k = attention.key(hidden)
+        v = attention.value(hidden)
+        return tuple(part.unflatten(1, (attention.num_attention_heads, -1)) for part in (q, k, v))
 
     def finish(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        """The layer's output, from its input and the result of attention."""
         hidden = self.attention.output(attended.flatten(1), hidden)
         return self.down(self.up(hidden), hidden)
 
 
 class ModernBertLayer(nn.Module):
-    def __init__(self, stock: Any) -> None:
+    """A layer of ModernBERT, with the same methods as `BertLayer`."""
+
+    def __init__(self, original: Any) -> None:
         super().__init__()
-        self.attention_norm, self.attention = stock.attn_norm, stock.attn
-        self.mlp_norm, self.mlp = stock.mlp_norm, stock.mlp
-        window = stock.attn.sliding_window  # It counts the token itself.
-        self.reach, self.rotary_kind = window and window - 1, stock.attention_type
+        self.attention_norm = original.attn_norm
+        self.attention = original.attn
+        self.mlp_norm = original.mlp_norm
+        self.mlp = original.mlp
+        window = original.attn.sliding_window  # It counts the token itself.
+        self.radius = window - 1 if window else None
+        self.rotary_kind = original.attention_type
 
     def project(
-        self, hidden: Tensor, rotation: Rotation, at: Tensor | None, dtype: torch.dtype
+        self, hidden: Tensor, rotation: Rotation, query_tokens: Tensor | None, dtype: torch.dtype
     ) -> tuple[Tensor, ...]:
-        own, (cos, sin) = self.attention, rotation
-        together = own.Wqkv(self.attention_norm(hidden))
-        q, k, v = together.unflatten(1, (3, -1, own.head_dim)).unbind(1)
-        q = _rotated(q, cos, sin) if at is None else _rotated(q[at], cos[at], sin[at])
+        cos, sin = rotation
+        qkv = self.attention.Wqkv(self.attention_norm(hidden))
+        q, k, v = qkv.unflatten(1, (3, -1, self.attention.head_dim)).unbind(1)
+        if query_tokens is None:
+            q = _rotated(q, cos, sin)
+        else:
+            q = _rotated(q[query_tokens], cos[query_tokens], sin[query_tokens])
         return q, _rotated(k, cos, sin), v
 
     def finish(self, hidden: Tensor, attended: Tensor) -> Tensor:
@@ -59,10 +77,10 @@ class ModernBertLayer(nn.Module):
 
 
 def rotation_of(encoder: Any, positions: Tensor, kind: str, dtype: torch.dtype) -> Rotation:
-    like = positions.new_empty(0, dtype=dtype)
-    cos, sin = (part[0, :, None] for part in encoder.rotary_emb(like, positions[None], kind))
-    first, second = sin.chunk(2, -1)
-    return cos, torch.cat([-first, second], -1)
+    example = positions.new_empty(0, dtype=dtype)  # It gives the result its device and type.
+    cos, sin = encoder.rotary_emb(example, positions[None], kind)
+    first, second = sin[0, :, None].chunk(2, -1)
+    return cos[0, :, None], torch.cat([-first, second], -1)
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A micro-batch is one row of tokens with sequence boundaries, cut by a token budget."""
+"""Cuts windows into micro-batches by a token budget, and packs each without padding."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,25 +12,34 @@ from codeprint.corpus.tokens.windows import Tokens
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedBatch:
+    """Sequences laid end to end. A sequence is a window with its special tokens."""
+
     ids: Tensor  # [tokens]
     positions: Tensor  # [tokens], from 0 in each sequence
-    owners: Tensor  # [tokens], the sequence that each token is in
-    bounds: Tensor  # [sequences + 1], int32
+    sequence_ids: Tensor  # [tokens], the sequence that each token is in
+    cu_seqlens: Tensor  # [sequences + 1], int32: where each sequence starts, and the last ends
     lengths: tuple[int, ...]
 
 
-def pack(windows: Sequence[Tokens], special_tokens: SpecialTokens, device: torch.device) -> Packed:
-    prefix, suffix = (
-        np.array(special_tokens.prefix, np.int32),
-        np.array(special_tokens.suffix, np.int32),
-    )
+def pack(
+    windows: Sequence[Tokens], special_tokens: SpecialTokens, device: torch.device
+) -> PackedBatch:
+    prefix = np.array(special_tokens.prefix, np.int32)
+    suffix = np.array(special_tokens.suffix, np.int32)
     lengths = [len(prefix) + len(window) + len(suffix) for window in windows]
-    bounds = np.cumsum([0, *lengths], dtype=np.int32)
+    cu_seqlens = np.cumsum([0, *lengths], dtype=np.int32)
     ids = np.concatenate([part for window in windows for part in (prefix, window, suffix)])
-    owners = np.repeat(np.arange(len(windows)), lengths)
-    columns = to_device(np.stack([ids, np.arange(len(ids)) - bounds[owners], owners]), device)
-    return Packed(columns[0], columns[1], columns[2], to_device(bounds, device), tuple(lengths))
+    sequence_ids = np.repeat(np.arange(len(windows)), lengths)
+    positions = np.arange(len(ids)) - cu_seqlens[sequence_ids]
+    stacked = to_device(np.stack([ids, positions, sequence_ids]), device)  # One copy for all three.
+    return PackedBatch(
+        ids=stacked[0],
+        positions=stacked[1],
+        sequence_ids=stacked[2],
+        cu_seqlens=to_device(cu_seqlens, device),
+        lengths=tuple(lengths),
+    )
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -40,17 +49,20 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def micro_batches(lengths: Sequence[int], budget: int, *, padded: bool) -> Iterator[list[int]]:
-    """Indices, longest first, in groups of at most `budget` tokens (or one longer sequence).
+    """The sequences' indices, longest first, in groups of at most `budget` tokens.
 
-    In a padded group every sequence costs as much as the first.
+    A sequence that is longer than the budget goes alone. In a padded group, every sequence costs as
+    much as the first.
     """
     group: list[int] = []
     used = 0
     for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
-        cost = lengths[group[0] if padded and group else index]
+        cost = lengths[group[0]] if padded and group else lengths[index]
         if group and used + cost > budget:
             yield group
-            group, used, cost = [], 0, lengths[index]
+            group = []
+            used = 0
+            cost = lengths[index]
         group.append(index)
         used += cost
     if group:
@@ -58,11 +70,12 @@ def micro_batches(lengths: Sequence[int], budget: int, *, padded: bool) -> Itera
 
 
 def worker_share(lengths: Sequence[int], rank: int, workers: int) -> list[int]:
-    """This worker's rows of a step. The longest row left goes to the lightest load."""
-    loads, mine = [0] * workers, []
+    """This worker's rows of a step. Rows go, longest first, to whoever has the fewest tokens."""
+    loads = [0] * workers
+    own_rows = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
         lightest = loads.index(min(loads))
         loads[lightest] += lengths[index] + 1
         if lightest == rank:
-            mine.append(index)
-    return mine
+            own_rows.append(index)
+    return own_rows

@@ -18,30 +18,33 @@ CHUNK_ROWS = 512
 def score_texts(
     model: Classifier, tokenizer: CodeTokenizer, texts: Sequence[str], windows: Windows
 ) -> Logits:
-    """[rows, classes]. The next rows are tokenised while the model runs."""
+    """Logits, [rows, classes]. A thread tokenises the next rows while the model runs."""
     chunks = [texts[start : start + CHUNK_ROWS] for start in range(0, len(texts), CHUNK_ROWS)]
-    with ThreadPoolExecutor(1) as ahead:
-        scored = [score(model, as_rows(ids), windows)[0] for ids in ahead.map(tokenizer, chunks)]
+    with ThreadPoolExecutor(1) as thread:
+        scored = [score(model, as_rows(ids), windows)[0] for ids in thread.map(tokenizer, chunks)]
     return np.concatenate(scored)
 
 
 def score(
     model: Classifier, rows: Sequence[Tokens], windows: Windows, strides: Sequence[int] = ()
 ) -> Logits:
-    """[strides, rows, classes], by default for the one stride in `windows`.
+    """Logits, [strides, rows, classes], by default for the one stride in `windows`.
 
     A window that several strides share is encoded once.
     """
-    body = windows.size - model.special_tokens.size
+    tokens_in_window = windows.size - model.special_tokens.size
     strides = strides or [windows.stride]
-    slots: dict[tuple[int, int], int] = {}
-    used, counts = [], []
+    window_numbers: dict[tuple[int, int], int] = {}  # By row and start.
+    used = []  # The numbers of the windows of each row, at each stride.
+    counts = []
     for stride in strides:
         for row, tokens in enumerate(rows):
-            starts = sliding_starts(len(tokens), body, stride, windows.limit)
-            used += [slots.setdefault((row, start), len(slots)) for start in starts]
+            starts = sliding_starts(len(tokens), tokens_in_window, stride, windows.limit)
+            for start in starts:
+                used.append(window_numbers.setdefault((row, start), len(window_numbers)))
             counts.append(len(starts))
-    logits = window_logits(model, [rows[row][start : start + body] for row, start in slots])
+    distinct = [rows[row][start : start + tokens_in_window] for row, start in window_numbers]
+    logits = window_logits(model, distinct)
     sums = np.add.reduceat(logits[used], np.cumsum([0, *counts[:-1]]))
     means = (sums / np.array(counts)[:, None]).astype(np.float32)
     return means.reshape(len(strides), len(rows), -1)
@@ -49,10 +52,12 @@ def score(
 
 @torch.no_grad()  # Unlike inference mode, this lets autocast keep its cast weights.
 def window_logits(model: Classifier, windows: Sequence[Tokens]) -> Logits:
+    """Logits, [windows, classes]."""
     if model.training:
         model.eval()
     model.expect_tokens(sum(map(len, windows)))
-    order, outputs = [], []
+    order = []
+    outputs = []
     with model.hardware.autocast():
         for group, batch in model.batches(windows):
             order += group

@@ -1,6 +1,6 @@
 """One file holds all that a resume needs, the best epoch's weights included.
 
-It is replaced whole, so no kill or pruning can part the position from the weights.
+The file is replaced whole, so its step number always belongs to its weights, even after a kill.
 """
 
 from dataclasses import asdict
@@ -24,7 +24,7 @@ def save(folder: Location, learner: Learner, history: History, best: Weights) ->
         with (folder / FILE).create() as stream:
             torch.save({"format": FORMAT, **state}, stream)
     except (OSError, RuntimeError) as error:
-        # torch answers a failed write with an error of its own, about a position in the file.
+        # torch hides the OSError of a failed write behind an error about a position in the file.
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         raise RunError(
             f"Can't write {folder / FILE}: {str(cause).rstrip('.')}. Any earlier checkpoint is "

@@ -28,7 +28,7 @@ class History:
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> "History":
-        # Format 1 kept the score only among those of the strides.
+        # Format 1 had no `score`, only the score of each stride.
         score = saved["stride_scores"].get(str(saved["stride"]))
         return cls(**{"score": score} | saved)
 
@@ -60,7 +60,7 @@ class Board(Protocol):
     def publish(self, key: str, history: History) -> None: ...
 
     def scores_at(self, rung: str) -> dict[str, float]:
-        """By key, the score of each job that has reached this rung."""
+        """The score of each job that has reached this rung, by the job's key."""
 
 
 class LocalBoard:
@@ -71,7 +71,8 @@ class LocalBoard:
         self.updates: dict[str, History] = {}
 
     def publish(self, key: str, history: History) -> None:
-        self.histories[key] = self.updates[key] = history
+        self.histories[key] = history
+        self.updates[key] = history
 
     def scores_at(self, rung: str) -> dict[str, float]:
         return {key: one.checks[rung] for key, one in self.histories.items() if rung in one.checks}

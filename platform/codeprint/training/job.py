@@ -23,7 +23,7 @@ class TokenisedCorpus:
     labels: Labels
     train: TokenCache
     validation: TokenCache
-    fingerprint: str  # The corpus's.
+    fingerprint: str  # The fingerprint of the corpus.
 
 
 class WarmStart(NamedTuple):

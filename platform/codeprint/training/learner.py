@@ -19,8 +19,11 @@ from codeprint.training.plan import Step
 
 class Learner:
     def __init__(self, objective: Objective, train: Train, total_steps: int) -> None:
-        self.objective, self.model, self.clip = objective, objective.model, train.clip
-        model, device = self.model, self.model.hardware.device
+        model = objective.model
+        device = model.hardware.device
+        self.objective = objective
+        self.model = model
+        self.clip = train.clip
         self.parameters = list(model.parameters())
         groups: list[dict[str, Any]] = [  # Biases and norms don't decay.
             {"params": [p for p in self.parameters if p.ndim > 1]},
@@ -31,21 +34,22 @@ class Learner:
         )
         warmup = int(np.ceil(train.warmup * total_steps))
         self.schedule = get_scheduler(train.schedule, self.optimizer, warmup, total_steps)
-        half = model.hardware.dtype == torch.float16
-        self.scaler = torch.amp.GradScaler(device.type, enabled=half)
-        self.shared = None
+        is_fp16 = model.hardware.dtype == torch.float16
+        self.scaler = torch.amp.GradScaler(device.type, enabled=is_fp16)
+        self.ddp = None
         if distributed.world_size() > 1:
-            self.shared = DistributedDataParallel(
+            self.ddp = DistributedDataParallel(
                 objective,
                 broadcast_buffers=False,
                 find_unused_parameters=model.packed is None,
                 gradient_as_bucket_view=True,
             )
         elif device.type == "cpu" and model.packed:
-            # Add each micro-batch's few rows into one standing gradient. Otherwise every backward
-            # pass allocates and zeroes a table as large as the vocabulary.
-            table: Any = model.encoder.get_input_embeddings()
-            table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
+            # Sparse gradients are added into one dense gradient that is kept. Otherwise every
+            # backward pass allocates and zeroes a table as large as the vocabulary.
+            embeddings: Any = model.encoder.get_input_embeddings()
+            embeddings.sparse = True
+            embeddings.weight.grad = torch.zeros_like(embeddings.weight)
 
     def step(self, step: Step) -> Tensor:
         """Learn from this worker's share of `step`. Returns its part of the step's loss."""
@@ -55,8 +59,9 @@ class Learner:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.schedule.step()
-        # A CPU would fault fresh pages in, and DDP's gradients are views of its buckets.
-        self.optimizer.zero_grad(set_to_none=self.model.hardware.is_gpu and self.shared is None)
+        # Gradients are kept on a CPU, where new ones cost page faults, and under DDP, where they
+        # are views of its buckets.
+        self.optimizer.zero_grad(set_to_none=self.model.hardware.is_gpu and self.ddp is None)
         return loss
 
     def accumulate(self, step: Step) -> Tensor:
@@ -64,38 +69,43 @@ class Learner:
         if not self.model.training:
             self.model.train()
         device = self.model.hardware.device
-        mine = worker_share(
+        own_rows = worker_share(
             [len(window) for window in step.windows], distributed.rank(), distributed.world_size()
         )
         # Every worker sees all the step's classes, so the total weight needs no communication.
         scale = 1 / self.objective.total_weight(step.classes)
-        if not mine:  # A worker without rows must still join the reduction, with nothing to add.
-            mine, scale = [0], 0.0
-        batches = list(self.model.batches([step.windows[i] for i in mine]))
-        total, seen = torch.zeros((), device=device), []
+        if (
+            not own_rows
+        ):  # A worker without rows must still join the reduction, with nothing to add.
+            own_rows = [0]
+            scale = 0.0
+        batches = list(self.model.batches([step.windows[i] for i in own_rows]))
+        total = torch.zeros((), device=device)
+        row_features = []
         for number, (group, batch) in enumerate(batches, 1):
-            rows = np.array(mine)[group]
+            rows = np.array(own_rows)[group]
             last = number == len(batches)
-            with nullcontext() if last or self.shared is None else self.shared.no_sync():
+            with nullcontext() if last or self.ddp is None else self.ddp.no_sync():
                 classes = to_device(step.classes[rows], device)
-                loss, features = (self.shared or self.objective)(batch, classes)
+                loss, features = (self.ddp or self.objective)(batch, classes)
                 # DDP averages, and we want a sum.
                 self.scaler.scale(loss * (scale * distributed.world_size())).backward()
             total += loss.detach() * scale
-            seen += [(rows, features)] if scale else []
+            if scale:
+                row_features.append((rows, features))
         if self.objective.settings.contrastive:
-            self._remember(step, seen)
+            self._remember(step, row_features)
         return total
 
-    def _remember(self, step: Step, seen: list[tuple[Ints, Tensor]]) -> None:
-        """Every worker keeps the features of the whole step."""
+    def _remember(self, step: Step, row_features: list[tuple[Ints, Tensor]]) -> None:
+        """Add the whole step's features to the contrastive memory bank, on every worker."""
         contrast = self.objective.contrast
-        whole = contrast.kept.new_zeros(len(step.classes), contrast.kept.shape[-1])
-        for rows, features in seen:
-            whole[to_device(rows, whole.device)] = features
-        if self.shared:
-            torch.distributed.all_reduce(whole)
-        contrast.remember(whole, step.classes)
+        step_features = contrast.kept.new_zeros(len(step.classes), contrast.kept.shape[-1])
+        for rows, features in row_features:
+            step_features[to_device(rows, step_features.device)] = features
+        if self.ddp:
+            torch.distributed.all_reduce(step_features)
+        contrast.remember(step_features, step.classes)
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts().items()}
@@ -106,5 +116,9 @@ class Learner:
                 part.load_state_dict(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        names = ("objective", "optimizer", "schedule", "scaler")
-        return {name: getattr(self, name) for name in names}
+        return {
+            "objective": self.objective,
+            "optimizer": self.optimizer,
+            "schedule": self.schedule,
+            "scaler": self.scaler,
+        }

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -24,9 +25,19 @@ from codeprint.training.validation import Diverged, Validation
 Save = Callable[[Classifier, int, Logits], None]
 
 
+@dataclass
+class _LogInterval:
+    """What the steps since the last log have added up to."""
+
+    losses: list[torch.Tensor] = field(default_factory=list)
+    tokens: int = 0
+    began: float = field(default_factory=time.monotonic)
+
+
 class Trainer:
     def __init__(self, job: Job[TransformerSettings, TokenisedCorpus], *, gpu: bool) -> None:
-        self.job, self.settings = job, job.member
+        self.job = job
+        self.settings = job.member
         self.plan = Plan(job.data.train, job.member, job.data.tokenisation.tokens_in_window)
         self.model = self._build_model(gpu)
         self.objective = Objective(self.model, self.settings.loss, *self.plan.class_counts())
@@ -63,41 +74,47 @@ class Trainer:
         rungs = self.job.hooks.rungs(history.total_steps)
         log_every = int(np.clip(history.total_steps // 100, 5, 100))
         if self.warm_start and history.step < self.warm_steps:
-            self.objective.use(self.warm_start.loss)
+            self.objective.set_loss(self.warm_start.loss)
 
-        losses, tokens, since = [], 0, time.monotonic()
-        while not self._out_of_patience() and (step := next(steps, None)):
+        interval = _LogInterval()
+        while not self._out_of_patience():
+            step = next(steps, None)
+            if step is None:
+                return
             # Seeded by step, so that dropout after a resume is what it would have been.
             torch.manual_seed(hash((self.settings.train.seed, history.step, distributed.rank())))
-            losses.append(self.learner.step(step))
-            tokens += sum(len(window) + self.model.special_tokens.size for window in step.windows)
+            interval.losses.append(self.learner.step(step))
+            interval.tokens += sum(self.model.sequence_lengths(step.windows))
             history.step += 1
 
             epoch_ends = history.step % history.epoch_steps == 0
             is_milestone = epoch_ends or history.step in rungs or history.step == self.warm_steps
             if history.step % log_every and not is_milestone:
                 continue  # What follows makes the host wait for the device.
-            self._log(float(torch.stack(losses).mean()), tokens, since)
+            self._log(interval)
             if history.step in rungs and self._is_pruned(rungs[history.step]):
-                history.outcome, history.reason = "pruned", f"Behind at {rungs[history.step]}"
+                history.outcome = "pruned"
+                history.reason = f"Behind at {rungs[history.step]}"
                 return
             if epoch_ends and history.epoch_steps < history.total_steps:
                 self._validate_epoch()
             if history.step == self.warm_steps:
-                self.objective.use(self.settings.loss)
+                self.objective.set_loss(self.settings.loss)
             distributed.on_main_worker(self._save_progress)
-            losses, tokens, since = [], 0, time.monotonic()
+            interval = _LogInterval()
 
     def _finish(self, save: Save) -> None:
         """Score the best epoch at every stride, and save it with the stride that is chosen."""
-        history, hooks = self.history, self.job.hooks
+        history = self.history
+        hooks = self.job.hooks
         if self.best_weights:
             self.model.load_state_dict(self.best_weights)
         strides = hooks.strides_to_score(self.settings.windows)
         scores, logits = self.validation.final(strides, self.best_logits)
         stride = hooks.choose_stride(scores)
         history.stride_scores = {str(one): score for one, score in scores.items()}
-        history.stride, history.score = stride, scores[stride]
+        history.stride = stride
+        history.score = scores[stride]
         if not history.epoch_scores:
             history.record(validation_macro_f1=scores[stride])
         if distributed.rank() == 0:
@@ -111,7 +128,8 @@ class Trainer:
             checkpoint.discard(self.job.folder)
 
     def _build_model(self, gpu: bool) -> Classifier:
-        encoder, train = self.settings.encoder, self.settings.train
+        encoder = self.settings.encoder
+        train = self.settings.train
         tokenisation = self.job.data.tokenisation
         hardware = Hardware.detect(train.precision, self.job.resources, gpu=gpu)
         torch.manual_seed(train.seed)
@@ -126,12 +144,13 @@ class Trainer:
         # A backward pass costs two forward ones, and a window is about half full.
         self.model.expect_tokens(3 * rows * self.settings.windows.size // 2)
 
-    def _log(self, own_loss: float, tokens: int, since: float) -> None:
+    def _log(self, interval: _LogInterval) -> None:
+        own_loss = float(torch.stack(interval.losses).mean())
         loss = sum(distributed.gather(own_loss))
         if not math.isfinite(loss):
             raise Diverged("The loss is not finite")
         lr = float(self.learner.schedule.get_last_lr()[0])
-        speed = tokens / (time.monotonic() - since)
+        speed = interval.tokens / (time.monotonic() - interval.began)
         self.history.path = self.model.code_path
         self.history.record(loss=loss, lr=lr, tokens_per_second=speed)
 
@@ -158,7 +177,7 @@ class Trainer:
         return distributed.on_main_worker(lambda: job.hooks.should_prune(job, rung, score))
 
     def _folder_to_start_from(self) -> Location:
-        """The run's own, unless it has no checkpoint and another run has left the warm start."""
+        """The run's own folder, or the warm start's if only that one has a checkpoint."""
         own = self.job.folder
         checkpoint.remove_drafts(own)
         warm = self.warm_start

@@ -28,11 +28,17 @@ def row_losses(logits: Tensor, classes: Tensor, weights: Tensor, settings: Loss)
     Under `torch`, a rare class's large weight multiplies its share of ε, and can outweigh the
     true class. Focal loss (Lin et al., 2017) multiplies either by (1 - p[y]) ** focal.
     """
-    built_in, smoothing = settings.formula == "torch", settings.smoothing
-    rows = cross_entropy(
-        logits, classes, weights if built_in else None, reduction="none", label_smoothing=smoothing
+    torch_formula = settings.formula == "torch"
+    losses = cross_entropy(
+        logits,
+        classes,
+        weights if torch_formula else None,
+        reduction="none",
+        label_smoothing=settings.smoothing,
     )
     if settings.focal:
-        doubt = -(-cross_entropy(logits, classes, reduction="none")).expm1()
-        rows = rows * doubt.clamp(min=1e-8) ** settings.focal  # A root has no slope at 0.
-    return rows if built_in else rows * weights[classes]
+        log_p = -cross_entropy(logits, classes, reduction="none")
+        one_minus_p = -log_p.expm1()
+        # For an exponent below 1, the gradient at 0 would be infinite.
+        losses = losses * one_minus_p.clamp(min=1e-8) ** settings.focal
+    return losses if torch_formula else losses * weights[classes]

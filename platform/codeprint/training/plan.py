@@ -1,5 +1,6 @@
 """A whole training run as numbered steps. Resuming is starting from a later number."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,7 +27,7 @@ class Step:
 class Plan:
     cache: TokenCache
     settings: TransformerSettings
-    body: int
+    tokens_in_window: int
 
     @cached_property
     def classes(self) -> Ints:
@@ -34,25 +35,26 @@ class Plan:
 
     @cached_property
     def epoch_steps(self) -> int:
-        return -(-len(self._order(0)) // self.settings.train.batch)
+        return math.ceil(len(self._order(0)) / self.settings.train.batch)
 
     @property
     def total_steps(self) -> int:
         return self.epoch_steps * self.settings.train.epochs
 
     def class_counts(self) -> tuple[Ints, Ints]:
-        """In one epoch, so after any other sampling: before thinning, and after it."""
-        whole = epoch_order(self.classes, replace(self.settings.sampling, thin_to=None), 0, 0)
-        return np.bincount(self.classes[whole]), np.bincount(self.classes[self._order(0)])
+        """Each class's rows in an epoch: with all sampling but thinning, and with thinning too."""
+        unthinned = epoch_order(self.classes, replace(self.settings.sampling, thin_to=None), 0, 0)
+        return np.bincount(self.classes[unthinned]), np.bincount(self.classes[self._order(0)])
 
     def chunks(self, first_step: int) -> list[range]:
         """The remaining steps, cut into chunks that each lie in one epoch and fit in memory."""
         size = max(1, SHARD_ROWS * SPAN_SHARDS // self.settings.train.batch)
-        return [
-            range(start, min(start + size, end))
-            for end in range(self.epoch_steps, self.total_steps + 1, self.epoch_steps)
-            for start in range(max(first_step, end - self.epoch_steps), end, size)
-        ]
+        chunks = []
+        for epoch_start in range(0, self.total_steps, self.epoch_steps):
+            epoch_end = epoch_start + self.epoch_steps
+            for start in range(max(first_step, epoch_start), epoch_end, size):
+                chunks.append(range(start, min(start + size, epoch_end)))
+        return chunks
 
     def cut(self, chunk: range) -> pa.Table:
         """The windows of a chunk of steps, in training order."""
@@ -63,13 +65,14 @@ class Plan:
         if self.settings.windows.train == "first":
             offsets[:] = 0
         windows = [np.zeros(0, np.int32)] * len(rows)
-        for places, tokens in self.cache.read(rows):
-            for place, row in zip(places.tolist(), tokens, strict=True):
-                windows[place] = window_at(row, self.body, offsets[place])
+        for indices, tokens in self.cache.read(rows):
+            for index, row in zip(indices.tolist(), tokens, strict=True):
+                windows[index] = window_at(row, self.tokens_in_window, offsets[index])
         return pa.table({"window": as_column(windows), "class": self.classes[rows]})
 
     def steps_in(self, chunk: pa.Table) -> Iterator[Step]:
-        windows, classes = as_rows(chunk["window"]), chunk["class"].to_numpy()
+        windows = as_rows(chunk["window"])
+        classes = chunk["class"].to_numpy()
         batch = self.settings.train.batch
         for start in range(0, len(windows), batch):
             yield Step(windows[start : start + batch], classes[start : start + batch])

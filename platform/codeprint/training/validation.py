@@ -1,4 +1,4 @@
-"""Scores validation rows across the workers. Each row is scored once, and every worker gets all."""
+"""Scores the validation rows. The workers share the rows, and each gets all the results."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,46 +21,52 @@ class Diverged(ArithmeticError):
 
 class Validation:
     def __init__(self, job: Job[TransformerSettings, TokenisedCorpus], model: Classifier) -> None:
-        self.job, self.model = job, model
+        self.job = job
+        self.model = model
         self.classes = job.data.validation.classes()
-        self.everything = np.arange(len(self.classes))
+        self.all_rows = np.arange(len(self.classes))
         limit = job.hooks.rows_to_check(len(self.classes))
-        self.part, self.part_weights = balanced_sample(self.classes, limit)
+        self.sample, self.sample_weights = balanced_sample(self.classes, limit)
 
     def check(self) -> tuple[float, Logits | None]:
-        """The score that picks an epoch or stops a trial: one stride, and for a trial a part.
+        """The score that picks an epoch or prunes a trial, which uses only a sample of the rows.
 
-        Its logits come too, if they are those that `final` would find at that stride.
+        The logits are returned too, if `final` would compute the same ones at the member's stride.
         """
         windows = self.job.member.windows
         if windows.validation == "first":
             windows = replace(windows, limit=1)
-        [logits] = self._logits(self.part, windows, [windows.stride])
-        whole = len(self.part) == len(self.classes) and windows == self.job.member.windows
-        return self._macro_f1(self.part, logits, self.part_weights), logits if whole else None
+        [logits] = self._logits(self.sample, windows, [windows.stride])
+        is_final = len(self.sample) == len(self.classes) and windows == self.job.member.windows
+        sample_score = self._macro_f1(self.sample, logits, self.sample_weights)
+        return sample_score, logits if is_final else None
 
     def final(
         self, strides: Sequence[int], known: Logits | None
     ) -> tuple[dict[int, float], dict[int, Logits]]:
-        """Every row, as `predict` would score it, at each stride. `known` is from `check`."""
+        """The score and the logits at each stride, on every row, as `predict` would find them.
+
+        `known` are logits that `check` returned for the same weights.
+        """
         windows = self.job.member.windows
         if known is not None and list(strides) == [windows.stride]:
             logits = {windows.stride: known}
         else:
-            stacked = self._logits(self.everything, windows, strides)
+            stacked = self._logits(self.all_rows, windows, strides)
             logits = dict(zip(strides, stacked, strict=True))
-        return {s: self._macro_f1(self.everything, logits[s]) for s in strides}, logits
+        scores = {stride: self._macro_f1(self.all_rows, logits[stride]) for stride in strides}
+        return scores, logits
 
     def _logits(self, rows: Ints, windows: Windows, strides: Sequence[int]) -> Logits:
-        mine = np.arange(len(rows))[distributed.rank() :: distributed.world_size()]
+        own_rows = np.arange(len(rows))[distributed.rank() :: distributed.world_size()]
         scored = [
-            (mine[places], score(self.model, tokens, windows, strides))
-            for places, tokens in self.job.data.validation.read(rows[mine])
+            (own_rows[indices], score(self.model, tokens, windows, strides))
+            for indices, tokens in self.job.data.validation.read(rows[own_rows])
         ]
         logits = np.full((len(strides), len(rows), len(self.job.data.labels)), np.nan, np.float32)
         for share in distributed.gather(scored):
-            for places, part in share:
-                logits[:, places] = part
+            for indices, part in share:
+                logits[:, indices] = part
         if not np.isfinite(logits).all():
             raise Diverged("The validation logits are not finite")
         return logits

@@ -1,4 +1,4 @@
-"""Code to token ids, whole and without special tokens. Each window gets its own later."""
+"""Turns whole files into token ids. Special tokens are added later, to each window."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,8 +42,8 @@ class CodeTokenizer:
 
     def narrowest_type(self) -> pa.DataType:
         """The smallest Arrow type that holds a column of its token ids."""
-        fits = _build(self.definition).get_vocab_size() <= 1 << 16
-        return pa.list_(pa.uint16() if fits else pa.int32())
+        fits_16_bits = _build(self.definition).get_vocab_size() <= 1 << 16
+        return pa.list_(pa.uint16() if fits_16_bits else pa.int32())
 
 
 @dataclass(frozen=True)
