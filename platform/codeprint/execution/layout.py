@@ -19,10 +19,10 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    parallel: int  # Runs at a time.
-    workers: int  # In each run.
-    gpu: bool  # Whether each worker has one.
-    cpus: float  # For each worker.
+    parallel: int  # How many runs go at a time.
+    workers: int  # How many workers each run has.
+    gpu: bool  # Whether each worker has a GPU.
+    cpus: float  # How many CPUs each worker has.
 
     @property
     def threads(self) -> int:
@@ -30,7 +30,7 @@ class Layout:
 
     @property
     def needs(self) -> dict[str, float]:
-        """One worker's, as Ray's resources."""
+        """The resources that Ray reserves for one worker."""
         return {"CPU": self.cpus} | ({"GPU": 1} if self.gpu else {})
 
     def __str__(self) -> str:
@@ -46,38 +46,54 @@ def nodes_allowed(config: Mapping[str, Any]) -> list[Node]:
     """The head, and the largest workers that a cluster file allows."""
     if not config:
         return []
-    kinds, limit = dict(config["available_node_types"]), config["max_workers"]
-    head = node_of(kinds.pop(config["head_node_type"])["resources"])
-    workers = [
-        node_of(kind["resources"])
-        for kind in kinds.values()
-        for _ in range(kind.get("max_workers", limit))
-    ]
-    return [head, *sorted(workers, key=lambda node: (node.gpus, node.cpus), reverse=True)[:limit]]
+    node_types = dict(config["available_node_types"])
+    head = node_of(node_types.pop(config["head_node_type"])["resources"])
+    max_workers = config["max_workers"]
+    workers = []
+    for node_type in node_types.values():
+        workers += [node_of(node_type["resources"])] * node_type.get("max_workers", max_workers)
+    workers.sort(key=lambda node: (node.gpus, node.cpus), reverse=True)
+    return [head, *workers[:max_workers]]
 
 
 def lay_out(nodes: Sequence[Node], resources: Resources, runs: int, batch: int = 0) -> Layout:
-    """Runs go side by side. Given their `batch`, they also spread over the GPUs that are left."""
+    """Runs go side by side. If their `batch` size is given, they also share out any spare GPUs."""
     gpus = sum(node.gpus for node in nodes) if resources.gpus is None else resources.gpus
     if gpus:
-        spread = min(gpus // (resources.parallel or runs), batch // MIN_ROWS_PER_GPU)
-        workers = resources.workers or max(1, spread)
-        if workers > gpus:
-            raise UserError(f"resources.workers={workers} needs {workers} GPUs, not {gpus}.")
-        parallel = min(resources.parallel or runs, runs, gpus // workers)
-        # No more than a GPU's part of its node, so that the node's other GPUs stay usable.
-        share = min((node.cpus / node.gpus for node in nodes if node.gpus), default=1)
-    else:
-        cpus = sum(node.cpus for node in nodes)
-        if not cpus:
-            raise UserError("The cluster has no CPU or GPU to run on. Set resources.gpus.")
-        workers = resources.workers or 1
-        # A few runs share the cores, rather than leave one to finish alone.
-        fitting = runs if runs < MAX_CPU_RUNS else max(1, min(cpus // workers, MAX_CPU_RUNS))
-        parallel = min(resources.parallel or fitting, runs)
-        # The largest share of which the nodes hold one for every worker.
-        shares = [node.cpus / k for node in nodes for k in range(1, parallel * workers + 1)]
-        share = sorted(shares, reverse=True)[parallel * workers - 1]
-    # Ray takes whole CPUs or a part of one.
-    share = math.floor(share) if share >= 1 else math.floor(share * 100) / 100
-    return Layout(parallel, workers, gpus > 0, share)
+        return _lay_out_on_gpus(nodes, gpus, resources, runs, batch)
+    return _lay_out_on_cpus(nodes, resources, runs)
+
+
+def _lay_out_on_gpus(
+    nodes: Sequence[Node], gpus: int, resources: Resources, runs: int, batch: int
+) -> Layout:
+    wanted_at_once = resources.parallel or runs
+    useful_workers = min(gpus // wanted_at_once, batch // MIN_ROWS_PER_GPU)
+    workers = resources.workers or max(1, useful_workers)
+    if workers > gpus:
+        raise UserError(f"resources.workers={workers} needs {workers} GPUs, not {gpus}.")
+    parallel = min(wanted_at_once, runs, gpus // workers)
+    # A worker that took more CPUs than this would leave some GPU of its node without any.
+    cpus_per_gpu = min((node.cpus / node.gpus for node in nodes if node.gpus), default=1)
+    return Layout(parallel, workers, gpu=True, cpus=_round_for_ray(cpus_per_gpu))
+
+
+def _lay_out_on_cpus(nodes: Sequence[Node], resources: Resources, runs: int) -> Layout:
+    cpus = sum(node.cpus for node in nodes)
+    if not cpus:
+        raise UserError("The cluster has no CPU or GPU to run on. Set resources.gpus.")
+    workers = resources.workers or 1
+    # A few runs all start at once, even on fewer cores, so that none is left to finish alone.
+    default_parallel = runs if runs < MAX_CPU_RUNS else max(1, min(cpus // workers, MAX_CPU_RUNS))
+    parallel = min(resources.parallel or default_parallel, runs)
+    # A node that holds k workers gives each cpus / k. The n-th largest of all these shares is the
+    # largest that n workers can each have.
+    all_workers = parallel * workers
+    shares = [node.cpus / k for node in nodes for k in range(1, all_workers + 1)]
+    share = sorted(shares, reverse=True)[all_workers - 1]
+    return Layout(parallel, workers, gpu=False, cpus=_round_for_ray(share))
+
+
+def _round_for_ray(cpus: float) -> float:
+    """Ray reserves a whole number of CPUs, or a fraction of one."""
+    return math.floor(cpus) if cpus >= 1 else math.floor(cpus * 100) / 100

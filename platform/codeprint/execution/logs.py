@@ -17,10 +17,8 @@ LOGGERS = ("ray.data", "ray.train", "ray.tune", "ray.air", "ray._private", "ray.
 
 @contextmanager
 def ray_logs_to(file: Path) -> Iterator[None]:
-    for library in (
-        "ray.data",
-        "ray.tune",
-    ):  # Each adds handlers on import, which are then replaced.
+    # Each of these adds handlers on import, so it must be imported before they are replaced.
+    for library in ("ray.data", "ray.tune"):
         import_module(library)
     handler = logging.FileHandler(file, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))

@@ -1,7 +1,8 @@
 """Clears up after a private Ray when its command ends, even by SIGKILL.
 
-Ray's own processes can outlive a killed driver, and a worker would go on writing into a folder that
-is being resumed. Run as `python reaper.py SCRATCH PID...`, with the command holding standard input.
+Ray's processes can outlive a killed driver, and a worker would go on writing into a folder that is
+being resumed. The command runs `python reaper.py SCRATCH PID...` and holds its standard input open.
+When that closes, the reaper kills those processes and their descendants, and deletes SCRATCH.
 """
 
 import select
@@ -11,19 +12,27 @@ from contextlib import suppress
 
 import psutil
 
+POLL_SECONDS = 1
+
 
 def reap(scratch: str, daemons: list[psutil.Process]) -> None:
-    family = set(daemons)
-    while not select.select([sys.stdin], [], [], 1)[0]:
-        family = {process for process in family if process.is_running()}
+    # Descendants are noted as they appear, because they can't be found once their parent has died.
+    processes = set(daemons)
+    while not _command_has_ended():
+        processes = {process for process in processes if process.is_running()}
         for daemon in daemons:
             with suppress(psutil.Error):
-                family.update(daemon.children(recursive=True))
-    for process in family:
+                processes.update(daemon.children(recursive=True))
+    for process in processes:
         with suppress(psutil.Error):
-            process.kill()  # psutil refuses a number that another process has since taken.
+            process.kill()  # psutil refuses if another process has since taken the id.
     shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _command_has_ended() -> bool:
+    readable, _, _ = select.select([sys.stdin], [], [], POLL_SECONDS)
+    return bool(readable)
+
+
 if __name__ == "__main__":
-    reap(sys.argv[1], [psutil.Process(int(number)) for number in sys.argv[2:]])
+    reap(sys.argv[1], [psutil.Process(int(pid)) for pid in sys.argv[2:]])

@@ -1,7 +1,7 @@
-"""How the workers of a Ray on one machine find each other: through a file.
+"""Sets up torch's process group for workers on one machine, which find each other through a file.
 
-Ray's own way opens a port on every interface and asks DNS about each worker that connects. This
-way does neither, and spares Ray Train's controller the import of torch.
+Ray's `TorchConfig` opens a port on every interface, and asks DNS about each worker that connects.
+A file needs neither, and Ray Train's controller then doesn't have to import torch.
 """
 
 import tempfile
@@ -14,6 +14,8 @@ from ray.train.backend import Backend, BackendConfig
 
 
 class OneMachineBackend(Backend):
+    """It sets up nothing, since each worker enters `process_group` itself."""
+
     share_cuda_visible_devices = True  # NCCL needs to see the other workers' GPUs.
 
 
@@ -27,7 +29,7 @@ class OneMachineConfig(BackendConfig):
 
 @contextmanager
 def process_group(name: str, *, gpu: bool) -> Iterator[None]:
-    """`name` must be new for each attempt at a run."""
+    """Join the other workers of this run. `name` must be new for each attempt at the run."""
     import torch
     from ray.train.torch import get_device
 

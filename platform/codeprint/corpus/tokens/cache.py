@@ -15,7 +15,7 @@ from codeprint.corpus.tokens.windows import Tokens
 from codeprint.storage import Location
 
 # Raise this when the shards or the preprocessing change, so that old caches are not reused.
-LAYOUT = 2
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class TokenCache:
 
     @classmethod
     def under(cls, root: Location, content: str, tokenizer: CodeTokenizer) -> "TokenCache":
-        key = f"{LAYOUT} {content} {tokenizer.strip_comments} {tokenizer.definition}"
+        """The cache under `root` for this tokenizer and the rows that `content` identifies."""
+        key = f"{VERSION} {content} {tokenizer.strip_comments} {tokenizer.definition}"
         return cls(root / f"tokens-{hashlib.sha256(key.encode()).hexdigest()[:16]}")
 
     def is_complete(self) -> bool:
@@ -36,17 +37,19 @@ class TokenCache:
         self._write(f"{number:06}", tokens)
 
     def complete(self, classes: Ints) -> None:
+        """Write each row's class. Call this last, after every shard has been written."""
         self._write("classes", pa.array(classes))
 
     def classes(self) -> Ints:
         return self._read("classes").to_numpy()
 
     def read(self, rows: Ints) -> Iterator[tuple[Ints, list[Tokens]]]:
-        """For each shard that `rows` touches: which of them lie in it, and their tokens."""
+        """Shard by shard: the indices in `rows` of the rows that it holds, and their tokens."""
         shards = rows // SHARD_ROWS
         for shard in np.unique(shards):
-            places = np.flatnonzero(shards == shard)
-            yield places, as_rows(self._read(f"{shard:06}").take(rows[places] % SHARD_ROWS))
+            indices = np.flatnonzero(shards == shard)
+            tokens = self._read(f"{shard:06}").take(rows[indices] % SHARD_ROWS)
+            yield indices, as_rows(tokens)
 
     def _write(self, name: str, values: pa.Array) -> None:
         with (self.folder / f"{name}.parquet").create() as stream:
