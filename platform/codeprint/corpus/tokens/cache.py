@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,12 @@ from codeprint.arrays import Ints, as_rows
 from codeprint.corpus.sampling import SHARD_ROWS
 from codeprint.corpus.tokens.tokenizer import CodeTokenizer
 from codeprint.corpus.tokens.windows import Tokens
+from codeprint.errors import RunError
 from codeprint.storage import Location
 
 # Raise this when the shards or the preprocessing change, so that old caches are not reused.
 VERSION = 2
+FOOTERS_AT_ONCE = 16  # In a bucket, reading a footer is mostly waiting.
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,14 @@ class TokenCache:
         return cls(root / f"tokens-{hashlib.sha256(key.encode()).hexdigest()[:16]}")
 
     def is_complete(self) -> bool:
-        return (self.folder / "classes.parquet").exists()
+        """Whether every file is there and whole. Of each shard, only the footer is read."""
+        try:
+            rows = len(self.classes())
+            sizes = [min(SHARD_ROWS, rows - start) for start in range(0, rows, SHARD_ROWS)]
+            with ThreadPoolExecutor(FOOTERS_AT_ONCE) as pool:
+                return list(pool.map(self._rows_in_shard, range(len(sizes)))) == sizes
+        except (RunError, OSError, pa.ArrowException):
+            return False
 
     def write_shard(self, number: int, tokens: pa.ChunkedArray | pa.ListArray) -> None:
         self._write(f"{number:06}", tokens)
@@ -51,12 +61,36 @@ class TokenCache:
             tokens = self._read(f"{shard:06}").take(rows[indices] % SHARD_ROWS)
             yield indices, as_rows(tokens)
 
+    def _file(self, name: str) -> Location:
+        return self.folder / f"{name}.parquet"
+
+    def _rows_in_shard(self, number: int) -> int:
+        with self._file(f"{number:06}").open() as stream:
+            return parquet.read_metadata(stream).num_rows
+
     def _write(self, name: str, values: pa.Array) -> None:
-        with (self.folder / f"{name}.parquet").create() as stream:
+        with self._file(name).create() as stream:
             # The defaults give a file of the same size, and take seven times as long.
             plain = {"use_dictionary": False, "write_statistics": False, "compression": "lz4"}
-            parquet.write_table(pa.table({"values": values}), stream, **plain)
+            table = pa.table({"values": values})
+            parquet.write_table(table, stream, write_page_checksum=True, **plain)
 
     def _read(self, name: str) -> pa.ChunkedArray:
-        with (self.folder / f"{name}.parquet").open() as stream:
-            return parquet.ParquetFile(stream).read(use_threads=False)["values"]
+        file = self._file(name)
+        damaged = RunError(
+            f"{file} in the token cache is damaged or missing. Run the command again, and the "
+            "cache will be rebuilt."
+        )
+        try:
+            with file.open() as stream:
+                content = pa.BufferReader(stream.read_buffer())
+        except FileNotFoundError as error:
+            raise damaged from error
+        try:
+            reader = parquet.ParquetFile(content, page_checksum_verification=True)
+            return reader.read(use_threads=False)["values"]
+        except MemoryError:
+            raise
+        except (OSError, pa.ArrowException) as error:
+            file.remove()  # Its footer may be whole, and `is_complete` would then accept it again.
+            raise damaged from error
