@@ -40,17 +40,7 @@ available_node_types:
         BlockDeviceMappings:
           - DeviceName: /dev/sda1
             Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
-  gpu-spot:
-    resources: {}
-    min_workers: 0
-    max_workers: 2
-    priority: 1  # Tried first. Set max_workers to 0 here to use only on-demand nodes.
-    node_config:
-      <<: *machine
-      InstanceType: g5.12xlarge
-      IamInstanceProfile: {Name: codeprint-worker}
-      InstanceMarketOptions: {MarketType: spot}
-  gpu-on-demand:
+  gpu:
     resources: {}
     min_workers: 0
     max_workers: 2
@@ -58,6 +48,9 @@ available_node_types:
       <<: *machine
       InstanceType: g5.12xlarge
       IamInstanceProfile: {Name: codeprint-worker}
+      # SPOT: for spot instances, uncomment the next line. They have a quota of their own, and Ray
+      # doesn't fall back to on-demand instances when AWS refuses them.
+      # InstanceMarketOptions: {MarketType: spot}
 
 file_mounts:
   ~/codeprint: .
@@ -69,7 +62,8 @@ setup_commands:
   - test -x ~/uv/bin/uv || python3 -m pip install --quiet --target ~/uv uv==0.14.0
   - test -d ~/venv || ~/uv/bin/uv venv --python 3.11.7 ~/venv
   - cd ~/codeprint && ~/uv/bin/uv pip install --python ~/venv --constraint constraints.txt --editable . boto3
-head_setup_commands: []
+head_setup_commands:
+  - mkdir -p ~/.cache/huggingface  # For the hub token. `ray rsync-up` makes no folders.
 worker_setup_commands: []
 
 head_start_ray_commands:
@@ -79,9 +73,10 @@ head_start_ray_commands:
       setsid --fork python -m codeprint.tracking.server >> ~/mlflow.log 2>&1 < /dev/null
     curl -sf --retry 60 --retry-delay 2 --retry-connrefused $MLFLOW_TRACKING_URI/health ||
       { tail ~/mlflow.log; false; }
-  # A job without --working-dir runs in the folder where the head was started.
+  # A job without --working-dir runs in the folder where the head was started. Nodes are asked for
+  # one at a time, so that a quota with room for only one still gives that one.
   - >-
-    cd ~/codeprint && ulimit -n 65536 &&
+    cd ~/codeprint && ulimit -n 65536 && export AUTOSCALER_MAX_LAUNCH_BATCH=1 &&
     ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
 
