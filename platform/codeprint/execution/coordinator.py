@@ -9,6 +9,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+from codeprint.errors import RunError
 from codeprint.execution import runtime
 from codeprint.training.history import History, LocalBoard
 
@@ -68,4 +69,10 @@ class Coordinator:
     def _call(self, method: str, *arguments: object) -> Any:
         import ray
 
-        return ray.get(getattr(ray.get_actor(self.name), method).remote(*arguments))
+        try:
+            return ray.get(getattr(ray.get_actor(self.name), method).remote(*arguments))
+        except (ray.exceptions.RayError, ValueError) as error:  # The latter: no such actor.
+            raise RunError(
+                "The Ray process that follows this command's runs has died, most often for lack "
+                "of memory. Run the command again to resume."
+            ) from error

@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from codeprint.errors import RunError
 from codeprint.execution.coordinator import Coordinator
 from codeprint.execution.throttle import Throttle
 from codeprint.members.kinds import read_history
@@ -82,10 +83,8 @@ class Monitor:
         return run, history
 
     def _poll(self, coordinator: Coordinator) -> None:
-        from ray.exceptions import RayError
-
         # The actor goes when the monitor closes, perhaps in the middle of a call.
-        with suppress(RayError, ValueError):
+        with suppress(RunError):
             while not self._closed.wait(POLL_SECONDS):
                 updates = coordinator.take_updates()
                 with self._lock:
