@@ -128,12 +128,16 @@ class Cluster:
         for name in ("platform", "jobs", "search_spaces"):
             shutil.copytree(REPOSITORY / name, self.root / "codeprint" / name)
         shutil.copy(REPOSITORY / ".rayignore", self.root / "codeprint")
+        (self.root / "provider").mkdir()
+        shutil.copy(Path(__file__).with_name("quota_provider.py"), self.root / "provider")
+        self.set_quota(2)
         foreign = ("RAY_", "HF_", "XDG_", "PYTHONPATH")
         own = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         self.env = own | runtime.PRIVATE | tracking.QUIET | IMPATIENT
         self.env |= {
             "HOME": str(self.root),
             "TMPDIR": str(self.root),
+            "PYTHONPATH": str(self.root / "provider"),
             "PATH": os.pathsep.join([str(Path(RAY).parent), os.environ["PATH"]]),
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_FAKE_CLUSTER": "1",
@@ -168,9 +172,9 @@ class Cluster:
             "cluster_name": "test",
             "max_workers": 2,
             "provider": {
-                # By its class: the wheel lacks the file of defaults that its name would load.
                 "type": "external",
-                "module": f"{fake.__name__}.FakeMultiNodeProvider",
+                "module": "quota_provider.QuotaProvider",
+                "folder": str(self.root),
                 "gcs_address": f"127.0.0.1:{port}",
                 "use_node_id_as_ip": True,
                 "disable_node_updaters": True,
@@ -200,6 +204,27 @@ class Cluster:
         start += f"--ray-client-server-port={kit.free_port()} --autoscaling-config={self.config}"
         head = self._spawn([RAY, *start.split()])
         while_running(head, lambda: "Ray runtime started" in head.log.read_text())
+
+    def set_quota(self, workers):
+        """The provider refuses to launch more workers than this."""
+        (self.root / "quota").write_text(str(workers))
+
+    def launches(self):
+        """How often the autoscaler has asked for a node."""
+        file = self.root / "launches"
+        return len(file.read_text().splitlines()) if file.exists() else 0
+
+    def run(self, program, *arguments):
+        """Runs Python on the head, and not as a job."""
+        return self._spawn([sys.executable, "-c", program, *arguments])
+
+    def need_a_worker(self):
+        """Have the autoscaler start a worker, unless one is up."""
+        if not self.workers():
+            task = "ray.remote(num_gpus=1)(lambda: 0).remote()"
+            process = self.run(f"import ray; ray.init('auto'); ray.get({task})")
+            succeeded, text = self.result(process)
+            assert succeeded, text
 
     def submit(self, stage, *arguments, options=(), prefix=()):
         script = [*prefix, "python", f"jobs/{stage}.py", *arguments]

@@ -1,7 +1,7 @@
 """Jobs on a Ray cluster of several nodes, with S3 and an MLflow server, and what can go wrong.
 
 A job takes most of its time to start, so one run meets several faults in turn. The two faults that
-other files also cause, without a cluster, need --slow.
+other files also cause, without a cluster, need --slow, and so do two that count GPU nodes.
 """
 
 import copy
@@ -9,6 +9,7 @@ import io
 import re
 import resource
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ import torch
 from pyarrow import parquet
 
 import kit
-from cluster_kit import AWS, HUB_TOKEN, Cluster, gated_hub, while_running
+from cluster_kit import AWS, HUB_TOKEN, REPOSITORY, Cluster, gated_hub, while_running
 from codeprint.ensembles.model import open_model
 from codeprint.execution import runtime
 from codeprint.inference.detector import Detector, logits_in
@@ -32,6 +33,39 @@ from codeprint.training.history import History
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Faults are caused through /proc.")
 WORKER = "ray::RayTrainWorker"
+CLOUD_DOCS = REPOSITORY / "docs/cloud.md"
+CALLERS_PROGRAM = """
+import logging, sys, time
+import ray
+
+sys.path.append("platform")
+import codeprint
+from codeprint.errors import UserError
+
+logging.basicConfig(level=logging.INFO)
+recipe_file, data, out = sys.argv[1:]
+settings = {"resources.gpus": 0, "resources.workers": 1, "train.epochs": 1, "light": ["ngrams"]}
+recipe = codeprint.load_recipe(recipe_file, settings)
+corpus = codeprint.open_corpus(data, recipe.data)
+
+def train(out):
+    try:
+        codeprint.train(recipe, corpus, out)
+    except UserError as error:
+        print("Refused:", error)
+
+def uninstall():
+    sys.modules["codeprint"] = None
+
+ray.init(address="auto", runtime_env={"worker_process_setup_hook": uninstall})
+train(out)
+ray.shutdown()
+
+ray.init(address="auto", runtime_env={"py_modules": [codeprint]})
+busy = ray.remote(num_cpus=1)(lambda: time.sleep(6)).remote()  # Ours must queue.
+train(out)
+print("Still connected:", ray.is_initialized())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -70,14 +104,23 @@ def searched(cloud, bucket):
     cluster = cloud.cluster
     cluster.remove_idle_workers()  # Those of other tests.
     before = cluster.workers()
-    job = cluster.submit("tune")
+    cluster.set_quota(0)
+    try:
+        job = cluster.submit("tune")
+        while_running(job, lambda: "can't start a node" in job.log.read_text())
+        # The docs' command, less the `ray exec` that runs it on the head.
+        [command] = re.findall(r"ray exec cluster.yaml '(grep .*)'", CLOUD_DOCS.read_text())
+        command = command.replace("/tmp/", f"{cluster.root}/")
+        logged = subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+    finally:
+        cluster.set_quota(2)
     pair = while_running(job, lambda: len(found := cluster.processes(WORKER)) == 2 and found)
     nodes = {cluster.node_of(worker) for worker in pair}
     succeeded, text = cluster.result(job)
     assert succeeded, text
     [folder] = [one for one in (bucket / "runs").children() if one.name.startswith("tune-")]
     seen = {"before": before, "after": set(cluster.workers()), "nodes": nodes, "text": text}
-    return SimpleNamespace(**seen, folder=folder / "search/m")
+    return SimpleNamespace(**seen, logged=logged, folder=folder / "search/m")
 
 
 def test_a_bare_submit_searches_on_gpu_nodes_that_come_from_zero(cloud, searched):
@@ -90,6 +133,56 @@ def test_a_bare_submit_searches_on_gpu_nodes_that_come_from_zero(cloud, searched
     assert [run.info.status for run in kit.children_of(parent, "trial")] == ["FINISHED"]
     artifacts = cloud.cluster.bucket.files("runs/mlflow/artifacts")
     assert {"best.yaml", "model.safetensors"} <= {key.rpartition("/")[2] for key in artifacts}
+
+
+def test_a_job_that_waits_for_a_node_shows_why_the_provider_refuses(searched):
+    assert len(re.findall("can't start a node.*VcpuLimitExceeded", searched.text)) == 1
+    assert "VcpuLimitExceeded" in searched.logged
+
+
+def test_a_quota_for_one_of_two_nodes_trains_on_that_one(slow, cloud, bucket):
+    cluster, folder = cloud.cluster, bucket / "quota/members/m"
+    cluster.remove_idle_workers()
+    cluster.set_quota(1)
+    impatient = '{"env_vars": {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "8"}}'
+    try:
+        arguments = ["--out", folder.parent.parent, "train.epochs=1"]
+        job = cluster.submit("train", *arguments, options=["--runtime-env-json", impatient])
+        succeeded, text = cluster.result(job, 120)
+    finally:
+        cluster.set_quota(2)
+    assert succeeded, text
+    assert "each on 2 × 1 GPU" in text
+    assert "VcpuLimitExceeded" in text
+    assert len(cluster.workers()) == 1
+
+
+@pytest.fixture(scope="module")
+def called(cloud, bucket):
+    """A program that joins the cluster itself, and tokenises and trains without GPUs."""
+    cluster, seen = cloud.cluster, SimpleNamespace()
+    cluster.remove_idle_workers()
+    before = cluster.launches()
+    data = kit.write(cloud.root / "cpu.parquet", kit.rows(300, 7))
+    process = cluster.run(CALLERS_PROGRAM, cloud.recipe, data, bucket / "called")
+    succeeded, seen.text = cluster.result(process)
+    assert succeeded, seen.text
+    seen.launches = cluster.launches() - before
+    return seen
+
+
+def test_cpu_work_asks_for_no_gpu_node(called, bucket):
+    assert "Tokenising" in called.text
+    assert "each on 1 × 1 CPU" in called.text
+    for name in ("m", "ngrams"):
+        assert History.read(bucket / "called/members" / name).outcome == "complete"
+    assert called.launches == 0
+
+
+def test_a_cluster_that_the_caller_joined_is_checked_and_left_connected(called):
+    [refusal] = re.findall("Refused: .*", called.text)
+    assert re.search("can't import codeprint.*py_modules", refusal)
+    assert "Still connected: True" in called.text
 
 
 def test_a_prediction_outlives_its_actor_and_its_job(cloud, calm, bucket):
@@ -128,6 +221,16 @@ def test_a_prediction_outlives_its_actor_and_its_job(cloud, calm, bucket):
     expected = Detector(open_model(model)).predict([row["code"] for row in rows[::40]])
     found = logits_in(table)["m"][::40]
     np.testing.assert_allclose(found, logits_in(expected)["m"], atol=1e-4)
+
+
+def test_a_prediction_on_one_gpu_asks_for_one_node(slow, cloud, calm, bucket):
+    cluster, data = cloud.cluster, kit.write(cloud.root / "gpu.parquet", kit.rows(12_000, 4))
+    cluster.remove_idle_workers()
+    before = cluster.launches()
+    job = cluster.submit("predict", calm, data, "--out", bucket / "gpu.csv", "resources.gpus=1")
+    succeeded, text = cluster.result(job)
+    assert succeeded, text
+    assert (len(cluster.workers()), cluster.launches() - before) == (1, 1)
 
 
 def read_checkpoint(folder):
@@ -227,6 +330,7 @@ def test_a_loss_that_is_not_finite_stops_and_spares_the_best_epoch(slow, cloud, 
 
 def test_what_can_never_work_is_refused_at_the_start(cloud, trained):
     cluster = cloud.cluster
+    cluster.need_a_worker()
     # This path leads somewhere else for the driver than for the other nodes' workers.
     apart = ["env", "-C", "platform", "CODEPRINT_RUNS=/proc/self/cwd/runs"]
     (cluster.root / "codeprint/platform/jobs").symlink_to("../jobs")
@@ -240,6 +344,13 @@ def test_what_can_never_work_is_refused_at_the_start(cloud, trained):
             "train", "--dry-run", prefix=apart
         ),
     }
+    jobs["/proc/self/cwd/runs: it doesn't see what this node has there"] = cluster.run(
+        "import os, sys, ray; os.chdir('platform'); sys.path.append(os.getcwd()); "
+        "os.environ['CODEPRINT_RUNS'] = '/proc/self/cwd/runs'; "
+        "import codeprint.execution.runtime; "
+        "ray.init(address='auto', runtime_env={'py_modules': [codeprint]}); "
+        "codeprint.execution.runtime.start()"
+    )
     for message, job in jobs.items():
         succeeded, text = cluster.result(job)
         assert not succeeded
@@ -257,6 +368,7 @@ def test_no_secret_is_in_a_log_in_mlflow_or_in_the_bucket(cloud, trained, bucket
 
 def test_idle_workers_go_away(cloud, trained):
     cluster = cloud.cluster
+    cluster.need_a_worker()
     assert cluster.workers()
     cluster.remove_idle_workers()
     assert not cluster.workers()

@@ -1,7 +1,8 @@
 """Each test fails when a use of Ray's internals stops working, as it might after an upgrade.
 
 `tests/stages/test_tune.py` also checks, in every process of a search, that nothing leaves the
-machine, and `test_cluster.py` that the limits of a real autoscaler are found.
+machine, and `test_cluster.py` that a real autoscaler's limits and launch errors are found, and
+that a cluster is not taken for this process's own Ray.
 """
 
 import re
@@ -89,10 +90,25 @@ def test_the_autoscaler_of_a_running_ray_is_found():
     assert kit.wait_for(lambda: ray_internals.autoscaler_config() == {}, 20)
 
 
+def test_a_start_up_time_out_is_told_from_other_failures():
+    from ray.train import ControllerError
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+
+    assert ray_internals.is_startup_timeout(ControllerError(WorkerGroupStartupTimeoutError(8)))
+    assert not ray_internals.is_startup_timeout(ControllerError(TimeoutError()))
+
+
+def test_a_ray_that_this_process_started_is_known_as_such():
+    runtime.start()
+    assert ray_internals.was_started_by_this_process()
+
+
 def test_ray_still_reads_each_variable_that_we_set():
     import ray
 
     source = "".join(file.read_text() for file in Path(ray.__file__).parent.rglob("*.py"))
-    known = set(re.findall(r"(?:RAY|TUNE)_[A-Z_]+", source))
-    ours = {*runtime.EVERYWHERE, *runtime.PRIVATE, "RAY_OVERRIDE_JOB_RUNTIME_ENV"}
+    known = set(re.findall(r"(?:RAY|TUNE)_\w+", source))
+    if b"task_oom_retries" in Path(ray._raylet.__file__).read_bytes():  # Its C++ reads this one.
+        known.add("RAY_task_oom_retries")
+    ours = {*runtime.EVERYWHERE, *runtime.PRIVATE, *runtime.JOINING}
     assert {name for name in ours if name.startswith(("RAY_", "TUNE_"))} <= known

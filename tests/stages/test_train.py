@@ -1,7 +1,9 @@
 """`prepare` and `train` on Ray."""
 
+import os
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,6 +69,16 @@ def test_the_cache_is_keyed_by_content_tokenizer_and_preprocessing(tmp_path, bac
     assert cache_of(stripped, corpus) != cache
 
 
+def test_a_cache_with_a_truncated_shard_is_rebuilt(tmp_path, backbones):
+    corpus = corpus_of(tmp_path, kit.rows(50, 11), kit.rows(20, 12))
+    member = kit.member(backbones["bert"])
+    shard = Path(cache_of(member, corpus).folder.path, "000000.parquet")
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:200])
+    cache_of(member, corpus)
+    assert shard.read_bytes() == whole
+
+
 def test_two_workers_survive_a_kill_and_end_where_one_undisturbed_does(tmp_path, backbones):
     corpus = corpus_of(tmp_path, kit.rows(1601), kit.rows(1001, 1))  # The last step has one row.
     settings, folder = kit.member(backbones["modernbert"], train__lr=3e-4), tmp_path / "members/m"
@@ -95,3 +107,30 @@ def test_a_member_that_diverges_fails_the_job_with_the_reason(tmp_path, backbone
     with pytest.raises(RunError, match=r"Training m failed: The loss is not finite at step 5"):
         train(Recipe("r", {"m": wild}), corpus, str(tmp_path))
     assert [run.info.status for run in kit.run_of(tmp_path / "members/m")] == ["FAILED"]
+
+
+def test_a_dead_raylet_is_named_and_the_same_process_can_resume(slow, tmp_path, backbones):
+    corpus = corpus_of(tmp_path, kit.rows(1200, 5), kit.rows(50, 6))
+    recipe = Recipe("r", {"m": kit.member(backbones["bert"])})
+
+    def kill_the_raylet():
+        kit.wait_for(lambda: History.read(Location.of(tmp_path / "members/m")).step)
+        [raylet] = kit.children_titled("raylet/raylet")
+        raylet.kill()
+
+    threading.Thread(target=kill_the_raylet, daemon=True).start()
+    with pytest.raises(RunError, match="Ray's raylet process has died"):
+        train(recipe, corpus, str(tmp_path))
+    [member] = train(recipe, corpus, str(tmp_path))
+    assert History.read(member.folder).outcome == "complete"
+
+
+def test_a_machine_out_of_memory_ends_tokenising_with_one_line(slow, tmp_path, backbones):
+    recipe = kit.recipe_file(tmp_path, {"m": backbones["bert"]})
+    data = kit.write(tmp_path / "rows.csv", kit.rows(90, 13))
+    env = os.environ | {"RAY_memory_usage_threshold": "0.01"}  # Ray takes the memory to be full.
+    done = kit.run_command("prepare", "--recipe", recipe, "--data", data, env=env)
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    last_line = done.stderr.splitlines()[-1]
+    assert last_line.startswith("error: Tokenising failed: the machine ran out of memory")

@@ -72,7 +72,11 @@ def _run_on_workers(
                     layout if job.member.data_parallel_batch else replace(layout, workers=1)
                 )
                 running[drive.remote(job, own_layout, coordinator)] = job
-            [done], _ = ray.wait(list(running))
+            ended, _ = ray.wait(list(running), timeout=1)
+            runtime.require_alive()
+            if not ended:
+                continue
+            [done] = ended
             job = running.pop(done)
             try:
                 failure = ray.get(done)
@@ -81,6 +85,7 @@ def _run_on_workers(
             workers.clean_up(job, coordinator, failure)
             on_end(job.key)
     finally:
-        for unfinished, job in running.items():
-            ray.cancel(unfinished, force=True)
-            workers.clean_up(job, coordinator, "")
+        if not runtime.dead_daemon():
+            for unfinished, job in running.items():
+                ray.cancel(unfinished, force=True)
+                workers.clean_up(job, coordinator, "")

@@ -98,16 +98,20 @@ def _score_on_actors(
 
     for member in model.members.values():
         runtime.require_shared(member.folder / MANIFEST, "Copy the model to", write=False)
-    code = RayStreams().code(split, GPU_BLOCK_BYTES if layout.gpu else CPU_BLOCK_BYTES)
-    scored = code.map_batches(
-        BlockScorer,
-        fn_constructor_args=(model, resources, layout),
-        compute=ActorPoolStrategy(size=layout.parallel),
-        num_cpus=layout.cpus,
-        num_gpus=int(layout.gpu),
-        max_restarts=resources.retries,  # Ray's default would retry a fatal block for ever.
-        **WHOLE_BLOCKS,
-    )
-    limit_memory(scored, IN_FLIGHT_BYTES)
     with failing_as("Predicting"):
+        if layout.gpu:
+            code = RayStreams(worker_nodes={}).code(split, GPU_BLOCK_BYTES)
+        else:
+            code = RayStreams().code(split, CPU_BLOCK_BYTES)
+        scored = code.map_batches(
+            BlockScorer,
+            fn_constructor_args=(model, resources, layout),
+            compute=ActorPoolStrategy(size=layout.parallel),
+            num_cpus=layout.cpus,
+            num_gpus=int(layout.gpu),
+            runtime_env={"env_vars": runtime.EVERYWHERE},  # A caller's own Ray lacks them.
+            max_restarts=resources.retries,  # Ray's default would retry a fatal block for ever.
+            **WHOLE_BLOCKS,
+        )
+        limit_memory(scored, IN_FLIGHT_BYTES)
         yield from scored.iter_batches(**WHOLE_BLOCKS)

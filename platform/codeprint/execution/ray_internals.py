@@ -5,12 +5,16 @@ imported inside the functions, as everywhere that a command can reach without ne
 """
 
 import logging
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import psutil
 import yaml
+
+LOG_BYTES_READ = 1 << 20
 
 
 def bind_to_loopback() -> None:
@@ -65,12 +69,64 @@ def trainer_without_cleaner() -> Any:
     return Trainer
 
 
+def is_startup_timeout(error: BaseException) -> bool:
+    """Whether Ray Train gave up waiting for its workers' resources. The class is not public."""
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+
+    return isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError)
+
+
+def was_started_by_this_process() -> bool:
+    """Whether `ray.init` started the running Ray. Nothing public tells that from joining one."""
+    from ray._private.worker import global_worker
+
+    return global_worker.node is not None and global_worker.node.is_head()
+
+
 def autoscaler_config() -> dict[str, Any] | None:
     """The cluster's file, read from where the autoscaler on this node reads it.
 
     Ray has no call that tells a job how far the cluster may grow. The result is empty for a cluster
     of a fixed size, and None if no autoscaler runs here, as under KubeRay.
     """
+    paths = _autoscaler_paths()
+    if paths is None:
+        return None
+    file = paths.get("--autoscaling-config")
+    return yaml.safe_load(file.read_text()) if file else {}
+
+
+class LaunchErrors:
+    """Follows the autoscaler's log, the only place where Ray puts why a node didn't start."""
+
+    LINE = re.compile(
+        r"-- (?:Failed to launch \d+ nodes of type|Ray installation failed on instance) \S+: (.+)"
+    )
+
+    def __init__(self) -> None:
+        folder = (_autoscaler_paths() or {}).get("--logs-dir")
+        self.file = folder / "monitor.log" if folder else None
+        self.position = 0
+        self.take_new()  # What is there already concerns earlier work.
+
+    def take_new(self) -> list[str]:
+        """The errors since the last call."""
+        if self.file is None:
+            return []
+        try:
+            with self.file.open("rb") as stream:
+                size = stream.seek(0, os.SEEK_END)
+                start = self.position if self.position <= size else 0  # The log may be rotated.
+                stream.seek(max(start, size - LOG_BYTES_READ))
+                text = stream.read().decode(errors="replace")
+                self.position = stream.tell()
+        except FileNotFoundError:
+            return []
+        return self.LINE.findall(text)
+
+
+def _autoscaler_paths() -> dict[str, Path] | None:
+    """The paths among the options of this cluster's autoscaler, if it runs on this node."""
     import ray
 
     gcs_port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
@@ -80,10 +136,8 @@ def autoscaler_config() -> dict[str, Any] | None:
             continue
         options = dict(word.split("=", 1) for word in words if "=" in word)
         if options.get("--gcs-address", "").endswith(f":{gcs_port}"):
-            name = options.get("--autoscaling-config")
-            if not name:
-                return {}
-            return yaml.safe_load(Path(process.cwd(), Path(name).expanduser()).read_text())
+            names = options.keys() & {"--autoscaling-config", "--logs-dir"}
+            return {name: Path(process.cwd(), Path(options[name]).expanduser()) for name in names}
     return None
 
 

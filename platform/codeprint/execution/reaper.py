@@ -15,11 +15,17 @@ import psutil
 POLL_SECONDS = 1
 
 
-def reap(scratch: str, daemons: list[psutil.Process]) -> None:
-    # Descendants are noted as they appear, because they can't be found once their parent has died.
+def reap(scratch: str, pids: list[int]) -> None:
+    daemons = []
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            daemons.append(psutil.Process(pid))
     processes = set(daemons)
-    while not _command_has_ended():
+    ended = False
+    while not ended:
+        ended = _command_has_ended()
         processes = {process for process in processes if process.is_running()}
+        # Descendants are noted as they appear, because none can be found once its parent has died.
         for daemon in daemons:
             with suppress(psutil.Error):
                 processes.update(daemon.children(recursive=True))
@@ -35,4 +41,4 @@ def _command_has_ended() -> bool:
 
 
 if __name__ == "__main__":
-    reap(sys.argv[1], [psutil.Process(int(pid)) for pid in sys.argv[2:]])
+    reap(sys.argv[1], [int(pid) for pid in sys.argv[2:]])

@@ -21,7 +21,7 @@ BLOCK_BYTES = 8 << 20
 
 
 def tokenised(corpus: Corpus, tokenisation: Tokenisation) -> TokenisedCorpus:
-    """From the cache, if it is there."""
+    """From the cache, if it is there and whole."""
 
     def cached(name: str, split: Split, *, shuffled: bool) -> TokenCache:
         content = f"{name} {split.digest} {corpus.labels.values}"
@@ -47,7 +47,8 @@ def _write_shards(
 ) -> None:
     """Row i goes to `positions[i]` in the cache."""
     from codeprint.execution.streams import (
-        WHOLE_BLOCKS,
+        TASK_RETRIES,
+        TASKS,
         RayStreams,
         require_all_rows,
         with_positions,
@@ -65,8 +66,10 @@ def _write_shards(
         cache.write_shard(shard["shard"][0].as_py(), tokens)
         return pa.table({"rows": [len(shard)]})
 
-    code = with_positions(RayStreams().code(split, BLOCK_BYTES), positions)
-    shards = code.map_batches(tokenise, **WHOLE_BLOCKS).groupby("shard")
     with failing_as("Tokenising"):
-        written = shards.map_groups(write, batch_format="pyarrow").take_all()
+        code = with_positions(RayStreams().code(split, BLOCK_BYTES), positions)
+        shards = code.map_batches(tokenise, **TASKS).groupby("shard")
+        written = shards.map_groups(
+            write, batch_format="pyarrow", max_retries=TASK_RETRIES
+        ).take_all()
     require_all_rows(split, sum(shard["rows"] for shard in written))

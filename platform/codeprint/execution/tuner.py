@@ -6,6 +6,7 @@ own process, which is reused and so imports torch only once.
 
 import gc
 import io
+import re
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -18,9 +19,9 @@ from ray.tune.search import Searcher
 
 from codeprint.execution import workers
 from codeprint.execution.coordinator import Coordinator
-from codeprint.execution.failures import cause_of
+from codeprint.execution.failures import cause_in, failing_as
 from codeprint.execution.layout import Layout
-from codeprint.execution.runtime import is_private, this_node
+from codeprint.execution.runtime import is_private, require_alive, this_node
 from codeprint.execution.streams import RayStreams
 from codeprint.execution.workers import MemberJob
 from codeprint.members.interface import Member
@@ -48,6 +49,7 @@ def run_trials(
     placement = tune.PlacementGroupFactory([needs], bundle_label_selector=[this_node()])
     searcher = JobSearcher(next_job, on_end, layout, coordinator)
     with (
+        failing_as("Searching"),
         tempfile.TemporaryDirectory(dir=ray.get_runtime_context().get_temp_dir()) as scratch,
         redirect_stdout(io.StringIO()),  # Tune prints a banner even when it is not verbose.
     ):
@@ -109,14 +111,17 @@ class JobSearcher(Searcher):
 
 
 class ErrorCallback(tune.Callback):
-    """A searcher hears that a trial failed, but only a callback hears why."""
+    """Passes on why a trial failed, which a searcher isn't told, and notices if Ray dies."""
 
     def __init__(self, searcher: JobSearcher) -> None:
         self.searcher = searcher
 
+    def on_step_begin(self, iteration: int, trials: Any, **_: Any) -> None:
+        require_alive()
+
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        traceback = Path(trial.error_file).read_text()
-        self.searcher.end(trial.trial_id, cause_of(RuntimeError(traceback)))
+        attempts = re.split(r"(?m)^Failure # .*\n", Path(trial.error_file).read_text())
+        self.searcher.end(trial.trial_id, cause_in(attempts[-1]).message)
 
 
 def _drive(config: dict[str, Any]) -> dict[str, Any]:
