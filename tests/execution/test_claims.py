@@ -49,6 +49,14 @@ def test_a_folder_with_the_users_own_files_is_refused_untouched(tmp_path, corpus
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("stage", ["train", "tune", "pipeline"])
+def test_no_output_folder_becomes_a_split_of_the_corpus(tmp_path, stage):
+    kit.write(tmp_path / "train.csv", kit.rows(90))
+    recipe, corpus = codeprint.load_recipe("small"), codeprint.open_corpus(tmp_path)
+    with pytest.raises(UserError, match="would lie among the data"):
+        getattr(codeprint, stage)(recipe, corpus, tmp_path / "test")
+
+
 def test_a_run_from_before_a_setting_existed_resumes_at_its_default(tmp_path):
     def identity(**train):
         return {"data": "abc", "members": {"m": {"train": {"lr": 0.1, **train}}}}

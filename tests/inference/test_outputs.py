@@ -10,8 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import kit
+from codeprint.corpus.sources import open_input
 from codeprint.errors import UserError
-from codeprint.inference.outputs import unguarded, write_predictions
+from codeprint.inference.outputs import check_apart_from_input, unguarded, write_predictions
 from codeprint.inference.resuming import Shards
 from codeprint.storage import Location
 
@@ -65,3 +67,55 @@ def test_shards_keep_what_arrived_before_a_failure_and_stop_at_a_gap(tmp_path):
     assert shards.rows() == 6
     sorted(tmp_path.iterdir())[1].write_bytes(b"PAR1")
     assert shards.rows() == 4
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    root = tmp_path_factory.mktemp("inputs")
+    names = ["corpus/train.csv", "corpus/test.csv", "shards/part-0.csv", "shards/part-1.csv"]
+    names += [
+        "deep/train/0.parquet",
+        "deep/test/0.parquet",
+        "hub/data/train.csv",
+        "hub/data/test.csv",
+    ]
+    for seed, name in enumerate(names):
+        kit.write(root / name, kit.rows(40, seed))
+    kit.plant(root, {"repository/a.py": "x = 1", "corpus/answers.tsv": "id\tlabel\n"})
+    (root / "link").symlink_to("corpus")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("source", "out"),
+    [
+        ("corpus", "corpus/train.csv"),
+        ("corpus", "link/train.csv"),
+        ("link", "corpus/validation.csv"),
+        ("corpus/test.csv", "corpus/train.csv"),
+        ("shards", "shards/predictions.csv"),
+        ("shards/part-0.csv", "shards/part-1.csv"),
+        ("deep", "deep/train/0.parquet"),
+        ("deep", "deep/validation/new.parquet"),
+        ("hub", "hub/data/train.csv"),
+    ],
+)
+def test_no_output_replaces_or_joins_the_inputs_data(inputs, source, out):
+    split = open_input(inputs / source, labelled=False)
+    with pytest.raises(UserError, match="Choose another --out"):
+        check_apart_from_input(Location.of(inputs / out), split)
+
+
+@pytest.mark.parametrize(
+    ("source", "out"),
+    [
+        ("corpus", "corpus/runs/answers.csv"),
+        ("corpus", "corpus-answers.csv"),
+        ("corpus/test.csv", "corpus/submission.csv"),
+        ("corpus/test.csv", "corpus/answers.tsv"),
+        ("repository", "repository/verdicts.csv"),
+    ],
+)
+def test_an_output_may_lie_where_nothing_would_read_it(inputs, source, out):
+    split = open_input(inputs / source, labelled=False)
+    assert check_apart_from_input(Location.of(inputs / out), split) is None

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -52,6 +52,8 @@ def open_raw(source: Address, data: Data = Data()) -> RawCorpus:
     first_part = next(iter(parts.values()))[0]
     has_own_names = bool(own_names(first_part, data))
     splits, label_map = open_splits(parts, data, label_map_at(place, has_own_names=has_own_names))
+    if place.is_folder():
+        splits = {name: replace(split, folder=place) for name, split in splits.items()}
     name = hub.name_of(str(source)) or place.name.partition(".")[0]
     return RawCorpus(name, splits, label_map, _map_file(place), has_own_names)
 

@@ -121,7 +121,8 @@ def open_input(source: Address, data: Data = Data(), *, labelled: bool) -> Split
     if not labelled and (tree := repository_at(place, data)):
         return open_split([tree], data)
     if source != "demo" and not split_places(place, data):
-        return open_split(parts_at(place, data.code_column, data), data, labelled=labelled)
+        split = open_split(parts_at(place, data.code_column, data), data, labelled=labelled)
+        return replace(split, folder=place if place.is_folder() else None)
     corpus = _split_corpus(source, data)
     if corpus.test and corpus.submission and not labelled:
         raise UserError(

@@ -66,6 +66,7 @@ class Split:
     labels: pa.Array | None
     lengths: Ints  # Characters of code.
     digest: str  # Of the code and labels, whatever the file format.
+    folder: Location | None = None  # The folder that was named as data, if one was.
 
     def __len__(self) -> int:
         return len(self.ids)

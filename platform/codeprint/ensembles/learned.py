@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from codeprint.arrays import Logits, read_arrays, write_arrays
 from codeprint.config import Ensemble
+from codeprint.corpus.labels import meaning
 from codeprint.corpus.sources import Corpus
 from codeprint.corpus.text.normalisation import NORMALISATION_VERSION
 from codeprint.corpus.text.parsing import ParsedCode
@@ -88,6 +89,7 @@ def human_class(settings: Ensemble, corpus: Corpus) -> int | None:
         names = [name.lower() for name in labels.names]
         return names.index("human") if "human" in names else None
     for spellings in (labels.values, labels.names):
-        if settings.human in spellings:
-            return spellings.index(settings.human)
+        meanings = [meaning(one) for one in spellings]
+        if meaning(settings.human) in meanings:
+            return meanings.index(meaning(settings.human))
     raise unknown("class in ensemble.human", settings.human, labels.names)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from codeprint.config import default_of, flatten
+from codeprint.corpus.readers.folders import would_be_read
 from codeprint.corpus.sources import Corpus
 from codeprint.errors import DamagedFile, UserError
 from codeprint.execution import runtime
@@ -35,7 +36,15 @@ def output_folder(
     folder = Location.of(out)
     if folder.exists() and not folder.is_folder():
         raise UserError(f"{folder} is a file, and --out must be a folder.")
+    check_apart_from_corpus(folder, corpus)
     return folder
+
+
+def check_apart_from_corpus(folder: Location, corpus: Corpus) -> None:
+    """Refuse an output folder that would be read as a split of the corpus, or as a part of one."""
+    data = corpus.train.folder
+    if data and folder.resolved() != data.resolved() and would_be_read(folder / "any", data):
+        raise UserError(f"{folder} would lie among the data in {data}. Choose another --out.")
 
 
 def is_claimed(folder: Location) -> bool:

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from codeprint.corpus.readers.folders import holds_code_column, would_be_read
+from codeprint.corpus.splits import Split
 from codeprint.errors import UserError
 from codeprint.storage import Location
 
@@ -22,6 +24,20 @@ def check_format(file: Location) -> str:
     if (suffix := PurePath(file.name).suffix.lower()) not in (".csv", ".parquet", ".jsonl"):
         raise UserError(f"Can't write {file}: its name must end in .csv, .parquet or .jsonl.")
     return suffix
+
+
+def check_apart_from_input(file: Location, split: Split) -> None:
+    """Refuse an output that would replace the input's data, or later be read as a part of it."""
+    target = file.resolved()
+    inputs = [one.resolved() for one in split.rows.files]
+    if target in inputs or file.is_folder():
+        raise UserError(f"{file} is the input or a folder. Choose another --out.")
+    if split.folder and would_be_read(file, split.folder):
+        raise UserError(f"{file} would lie among the data in {split.folder}. Choose another --out.")
+    # Predictions have no code, so a table that has is another split or shard.
+    is_beside_input = any(target.parent == one.parent for one in inputs)
+    if is_beside_input and holds_code_column(file, split.code_column):
+        raise UserError(f"{file} holds data beside the input. Choose another --out.")
 
 
 def write_predictions(file: Location, tables: Iterable[pa.Table]) -> None:

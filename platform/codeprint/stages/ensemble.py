@@ -15,7 +15,7 @@ from codeprint.ensembles.learned import LearnedVote, check_vote
 from codeprint.ensembles.model import SavedModel, open_model
 from codeprint.ensembles.voting import Decisions, compared_predictions, plain_vote
 from codeprint.errors import UserError
-from codeprint.execution.claims import claim
+from codeprint.execution.claims import check_apart_from_corpus, claim
 from codeprint.execution.predicting import predictions
 from codeprint.formats import is_model, read_manifest
 from codeprint.inference.detector import logits_in
@@ -51,6 +51,7 @@ def ensemble(
     learned = settings.vote == "learned"
     draft = replace(draft, fitted_on=corpus.identity if learned else "")
     folder = Location.of(out or runs_root() / f"model-{digest(draft.identity())}")
+    check_apart_from_corpus(folder, corpus)
     with (
         claim(folder, draft.identity()) as key,
         Run("ensemble", f"ensemble {corpus.name}", key, parent) as run,

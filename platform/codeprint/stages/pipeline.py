@@ -19,6 +19,7 @@ from codeprint.execution.claims import (
     refuse_to_replace,
 )
 from codeprint.inference.detector import decisions_in, logits_in
+from codeprint.inference.outputs import check_apart_from_input
 from codeprint.metrics import headline
 from codeprint.recipes.recipe import Recipe
 from codeprint.reporting.findings import Findings, SplitPredictions, check_slices, examine
@@ -55,7 +56,7 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: Address | None = None) -> Fini
     folder = output_folder(out, "pipeline", corpus, identity)
     _check_folder(folder, identity, searches=bool(spaces))
     audit = cached_audit(recipe, corpus)
-    _check(recipe, corpus, spaces)
+    _check(recipe, corpus, spaces, folder)
 
     with (
         claim(folder, identity, shared=True) as key,
@@ -110,10 +111,11 @@ def _check_folder(folder: Location, identity: dict[str, Any], *, searches: bool)
             check_best_recipe_is_ours(folder)
 
 
-def _check(recipe: Recipe, corpus: Corpus, spaces: dict[str, Space]) -> None:
+def _check(recipe: Recipe, corpus: Corpus, spaces: dict[str, Space], folder: Location) -> None:
     """Find now whatever would otherwise stop the run after its training."""
-    for split in (corpus.test, corpus.submission):
+    for split, name in ((corpus.test, PREDICTIONS), (corpus.submission, SUBMISSION)):
         if split is not None:
+            check_apart_from_input(folder / name, split)
             require_unique(split.ids, split.rows)
     check_slices(corpus, recipe)
     check_vote(recipe.ensemble, corpus)

@@ -10,7 +10,7 @@ from codeprint.corpus.splits import Split, require_unique
 from codeprint.ensembles.model import SavedModel
 from codeprint.errors import UserError
 from codeprint.execution.predicting import predictions, with_ids
-from codeprint.inference.outputs import check_format, write_predictions
+from codeprint.inference.outputs import check_apart_from_input, check_format, write_predictions
 from codeprint.inference.resuming import SHARD_SECONDS, Receipts, Shards, prediction_identity
 from codeprint.reporting import review
 from codeprint.storage import Address, Location, cache_root, digest
@@ -32,8 +32,7 @@ def predict(
     file = Location.of(out)
     check_format(file)
     require_unique(split.ids, split.rows)
-    if any(file.is_same(source) for source in split.rows.files) or file.is_folder():
-        raise UserError(f"{file} is the input or a folder. Choose another --out.")
+    check_apart_from_input(file, split)
     identity = prediction_identity(model, split)
     receipts = Receipts.of(identity)
     done = receipts.cover(file)

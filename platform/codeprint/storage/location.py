@@ -86,11 +86,9 @@ class Location:
         time = self.system.get_file_info(self.path).mtime
         return time and time.timestamp()
 
-    def is_same(self, other: "Location") -> bool:
-        both_here = self.is_local and other.is_local
-        return (
-            Path(self.path).resolve() == Path(other.path).resolve() if both_here else self == other
-        )
+    def resolved(self) -> "Location":
+        """Without links, so that two names for one place are equal."""
+        return replace(self, path=Path(self.path).resolve().as_posix()) if self.is_local else self
 
     def children(self) -> list["Location"]:
         """Nothing, unless it is a folder."""

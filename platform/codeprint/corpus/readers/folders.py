@@ -74,6 +74,23 @@ def repository_at(place: Location, data: Data) -> Tree | None:
     return tree
 
 
+def would_be_read(place: Location, folder: Location) -> bool:
+    """Whether a table at `place` would lie where the data in `folder` is looked for."""
+    place, folder = place.resolved(), folder.resolved()
+    depth = _depth(place, folder)
+    if depth <= 1:
+        return depth == 1
+    first = place.path.removeprefix(folder.path).split("/")[1]
+    return first == "data" or bool(split_of(first) or PARTITION.fullmatch(first))
+
+
+def holds_code_column(file: Location, column: str) -> bool:
+    try:
+        return file.is_file() and find_column(Table.open(file, column).schema, column) is not None
+    except UserError:  # It is no table.
+        return False
+
+
 def _named_splits(folder: Location, data: Data) -> Places:
     """A plain name, such as train.csv, is its split for certain. Any other, such as test_v2.csv,
     counts only if it holds code and is the one candidate for its split."""
