@@ -1,6 +1,6 @@
 """The array types that the package passes around, and their forms in Arrow and on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from codeprint.errors import DamagedFile
 from codeprint.storage import Location
 
 Ints = NDArray[np.int64]
@@ -38,6 +39,16 @@ def one_hot(classes: Ints, count: int) -> Floats:
 def read_arrays(file: Location) -> Arrays:
     with file.reading(), file.open() as stream:
         return safetensors.numpy.load(stream.read())
+
+
+def cached_arrays(file: Location, compute: Callable[[], Arrays]) -> Arrays:
+    """The arrays in `file`, which is made first if it is missing or damaged."""
+    try:
+        return read_arrays(file)
+    except DamagedFile:
+        arrays = compute()
+        write_arrays(file, arrays)
+        return arrays
 
 
 def write_arrays(file: Location, arrays: Arrays) -> None:

@@ -161,3 +161,12 @@ def test_evaluate_reads_back_ids_and_labels_that_a_csv_guards(tmp_path):
     write_predictions(Location.of(tmp_path / "p.csv"), [pa.table({"id": ids, "label": labels})])
     gold = [{"ID": id, "Label": label} for id, label in zip(ids, labels, strict=True)]
     assert evaluate(tmp_path / "p.csv", kit.write(tmp_path / "g.csv", gold[::-1]))["macro_f1"] == 1
+
+
+def test_a_damaged_cache_of_duplicates_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEPRINT_RUNS", str(tmp_path / "runs"))
+    file = kit.write(tmp_path / "a.csv", kit.rows(60))
+    before = open_corpus(file).fingerprint
+    [cached] = tmp_path.glob("runs/cache/duplicates-*")
+    cached.write_bytes(cached.read_bytes()[:99])
+    assert open_corpus(file).fingerprint == before

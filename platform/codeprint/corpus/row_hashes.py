@@ -6,9 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from codeprint.arrays import read_arrays, write_arrays
+from codeprint.arrays import cached_arrays, read_arrays
 from codeprint.corpus.splits import Split
-from codeprint.errors import DamagedFile
 from codeprint.storage import Location, cache_root
 
 RowHashes = NDArray[np.uint64]
@@ -24,15 +23,8 @@ def hash_rows(texts: Iterable[str]) -> RowHashes:
 def row_hashes_file(split: Split) -> Location:
     """The file in the cache that holds the split's hashes, in its order."""
     file = cache_root() / f"rows-{split.digest[:16]}.safetensors"
-    try:
-        read_row_hashes(file)
-    except DamagedFile:  # Or missing.
-        write_row_hashes(file, split.texts())
+    cached_arrays(file, lambda: {"hashes": hash_rows(split.texts())})
     return file
-
-
-def write_row_hashes(file: Location, texts: Iterable[str]) -> None:
-    write_arrays(file, {"hashes": hash_rows(texts)})
 
 
 def read_row_hashes(file: Location) -> RowHashes:

@@ -5,7 +5,6 @@ needs it.
 """
 
 import hashlib
-import io
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from codeprint.arrays import Ints
+from codeprint.arrays import Arrays, Ints, cached_arrays
 from codeprint.corpus.splits import Split
 from codeprint.storage import cache_root
 
@@ -40,17 +39,11 @@ def find_duplicates(splits: Sequence[Split]) -> Duplicates:
     """The groups among the rows of all `splits`, taken one split after another."""
     identity = (SIMILARITY, SLOTS, SHINGLE, version("rensa"), [split.digest for split in splits])
     key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-    file = cache_root() / f"duplicates-{key}.npy"
-    if not file.exists():
-        groups = _exact_and_near_groups(splits)
-        with file.create() as stream:
-            np.save(stream, groups)
-    with file.open() as stream:
-        return Duplicates(*np.load(io.BytesIO(stream.read())))
+    file = cache_root() / f"duplicates-{key}.safetensors"
+    return Duplicates(**cached_arrays(file, lambda: _exact_and_near_groups(splits)))
 
 
-def _exact_and_near_groups(splits: Sequence[Split]) -> Ints:
-    """[2, rows]"""
+def _exact_and_near_groups(splits: Sequence[Split]) -> Arrays:
     count = sum(map(len, splits))
     if count >= SLOW_ROWS:
         log.info(f"Looking for duplicates among {count:,} rows")
@@ -62,7 +55,7 @@ def _exact_and_near_groups(splits: Sequence[Split]) -> Ints:
                 hashes += [hashlib.sha256(text).digest()[:8] for text in texts]
                 sketches.append(sketch(texts))
     _, exact = np.unique(np.frombuffer(b"".join(hashes), np.uint64), return_inverse=True)
-    return np.stack([exact, near_groups(np.concatenate(sketches))])
+    return {"exact": exact, "near": near_groups(np.concatenate(sketches))}
 
 
 def sketch(texts: Sequence[bytes]) -> Sketches:
