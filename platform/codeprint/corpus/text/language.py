@@ -2,8 +2,10 @@
 
 import re
 
-# C counts as C++, whose lexer reads both. A tie goes to the earlier language, so code without any
-# clue is Python: a one-liner rarely is anything else. Spans are bounded to keep the search linear.
+from codeprint.corpus.text.normalisation import NORMALISATION_VERSION
+
+# C counts as C++, whose lexer reads both. A tie goes to the earlier language.
+# Spans are bounded to keep the search linear.
 _CLUES = {
     "Python": (
         r"^ *(async )?def \w+ ?\(",
@@ -75,16 +77,23 @@ _C_LINE_START = re.compile(
 _C_LINE_END = re.compile(r";$|(?:[\w)>\]*])(?<!return)(?<!yield)(?<!\bin)(?<!\bor) ?\{$")
 
 
-def guess_language(code: str) -> str:
-    """The language with the most kinds of clue near the top of the code."""
+def guess_language(code: str, version: int = NORMALISATION_VERSION) -> str:
+    """Within the family that `uses_braces` finds, the language with the most kinds of clue."""
+    if version == 1:
+        candidates = list(_PATTERNS)
+    elif uses_braces(code):
+        candidates = [name for name in _PATTERNS if name != "Python"]
+    else:
+        return "Python"
     head = re.sub(r"[ \t\r]+", " ", code[:10_000]).replace(" \n", "\n")
-    return max(_PATTERNS, key=lambda name: sum(bool(p.search(head)) for p in _PATTERNS[name]))
+    return max(candidates, key=lambda name: sum(bool(p.search(head)) for p in _PATTERNS[name]))
 
 
 def uses_braces(code: str) -> bool:
     """Whether the language is of C's family, and not of Python's: which has more telling lines.
 
-    A brace that opens a dictionary tells nothing, and nor does what stands in a docstring.
+    A brace that opens a dictionary tells nothing, and nor does what stands in a docstring. Code
+    without any telling line is Python's: a one-liner rarely is anything else.
     """
     head = _TRIPLE_QUOTED.sub('""', code[:_HEAD_CHARACTERS])
     c_lines = python_lines = 0

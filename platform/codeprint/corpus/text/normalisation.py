@@ -3,7 +3,7 @@
 # Saved models record this, and go on reading text as they were trained to. Raise it with any change
 # to what this package makes of a text, and keep the earlier behaviour.
 #   1: light members read the first 20,000 characters, and guess the syntax from the ends of lines.
-#   2: they read the whole text, and `uses_braces` decides the syntax.
+#   2: they read the whole text, and `uses_braces` decides the syntax, in `strip_comments` too.
 NORMALISATION_VERSION = 2
 
 

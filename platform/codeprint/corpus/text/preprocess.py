@@ -9,15 +9,16 @@ from collections.abc import Iterator
 
 from codeprint.corpus.text.comments import Role, scan_exactly
 from codeprint.corpus.text.language import guess_language
+from codeprint.corpus.text.normalisation import NORMALISATION_VERSION
 
 # Without a limit, a run of unclosed brackets would make the output quadratic in size.
 _DEEPEST_BRACKET = 20
 
 
-def strip_comments(code: str) -> str:
+def strip_comments(code: str, version: int = NORMALISATION_VERSION) -> str:
     """The code without comments or docstrings, at 4 spaces a level and with LF line ends."""
     code = re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff"))
-    language = guess_language(code)
+    language = guess_language(code, version)
     skeleton, literals = _skeleton(code.removesuffix("\n") + "\n", language)
     lines: list[str | None] = []
     previous = ""
