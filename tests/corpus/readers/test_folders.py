@@ -189,6 +189,15 @@ def test_json_files_are_shards_only_if_they_hold_rows(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "message"), [('{"code": "cut', "not valid JSON"), ('[{"text": "x"}]', "has only")]
+)
+def test_a_faulty_json_shard_is_not_taken_for_metadata(tmp_path, text, message):
+    kit.plant(tables(tmp_path, "part-0.json"), {"part-1.json": text})
+    with pytest.raises(UserError, match=f"part-1.json.*{message}"):
+        open_raw(tmp_path)
+
+
+@pytest.mark.parametrize(
     ("special", "source"),
     [
         ("pipe.csv", "pipe.csv"),

@@ -291,8 +291,14 @@ def _tables(files: list[Location], key: str) -> list[Location]:
     tables = [file for file in files if format_of(file) not in (None, "json")]
     if tables:
         return tables
-    tables = [file for file in files if format_of(file) and holds_json_rows(file, key)]
-    return [file for file in tables if is_shard(file.name) or _has_column(file, key)] or tables
+    json_files = list(filter(format_of, files))
+    with_rows = [file for file in json_files if holds_json_rows(file, key)]
+    with_key = dict.fromkeys(file for file in with_rows if _has_column(file, key))
+    if not with_key:
+        return with_rows
+    # A file that is numbered like the shards is one of them, so its fault gets reported.
+    shard = next(iter(with_key)).name
+    return [file for file in json_files if file in with_key or are_one_series([file.name, shard])]
 
 
 def _is_partition(place: Location) -> bool:
