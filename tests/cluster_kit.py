@@ -246,14 +246,21 @@ class Cluster:
 
     def workers(self):
         """The raylets of the nodes other than the head."""
-        return [p for p in self.processes("raylet/raylet") if "--head" not in p.cmdline()]
+        found = []
+        for raylet in self.processes("raylet/raylet"):
+            with suppress(psutil.Error):  # It may be going away just now.
+                if "--head" not in raylet.cmdline():
+                    found.append(raylet)
+        return found
 
     def remove_idle_workers(self):
         """Shorten the autoscaler's patience until it has removed every worker."""
         text = self.config.read_text()
         self.config.write_text(text.replace("timeout_minutes: 10", "timeout_minutes: 0.01"))
-        kit.wait_for(lambda: not self.workers(), 90)
-        self.config.write_text(text)
+        try:
+            kit.wait_for(lambda: not self.workers(), 90)
+        finally:
+            self.config.write_text(text)
 
     def node_of(self, process):
         return next(parent for parent in process.parents() if parent.name() == "raylet")

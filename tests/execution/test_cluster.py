@@ -1,7 +1,7 @@
 """Jobs on a Ray cluster of several nodes, with S3 and an MLflow server, and what can go wrong.
 
 A job takes most of its time to start, so one run meets several faults in turn. The two faults that
-other files also cause, without a cluster, need --slow, and so do two that count GPU nodes.
+other files also cause, without a cluster, need --slow, and so does the quota for one node.
 """
 
 import copy
@@ -35,10 +35,10 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Faults are caus
 WORKER = "ray::RayTrainWorker"
 CLOUD_DOCS = REPOSITORY / "docs/cloud.md"
 CALLERS_PROGRAM = """
-import logging, sys, time
+import logging, os, sys, time
 import ray
 
-sys.path.append("platform")
+sys.path.insert(0, os.path.abspath("platform"))
 import codeprint
 from codeprint.errors import UserError
 
@@ -62,7 +62,17 @@ train(out)
 ray.shutdown()
 
 ray.init(address="auto", runtime_env={"py_modules": [codeprint]})
-busy = ray.remote(num_cpus=1)(lambda: time.sleep(6)).remote()  # Ours must queue.
+
+class TakeTheOnlyCpu(logging.Handler):
+    "So that each kind of work has to wait for a CPU, which is what starts nodes."
+
+    def emit(self, record):
+        for phrase, seconds in {"train rows": 5, "Training ngrams": 4, "Training m": 8}.items():
+            if phrase in record.getMessage():
+                head = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+                ray.remote(num_cpus=1, label_selector=head)(lambda s: time.sleep(s)).remote(seconds)
+
+logging.getLogger("codeprint").addHandler(TakeTheOnlyCpu())
 train(out)
 print("Still connected:", ray.is_initialized())
 """
@@ -223,7 +233,7 @@ def test_a_prediction_outlives_its_actor_and_its_job(cloud, calm, bucket):
     np.testing.assert_allclose(found, logits_in(expected)["m"], atol=1e-4)
 
 
-def test_a_prediction_on_one_gpu_asks_for_one_node(slow, cloud, calm, bucket):
+def test_a_prediction_on_one_gpu_asks_for_one_node(cloud, calm, bucket):
     cluster, data = cloud.cluster, kit.write(cloud.root / "gpu.parquet", kit.rows(12_000, 4))
     cluster.remove_idle_workers()
     before = cluster.launches()
@@ -231,6 +241,7 @@ def test_a_prediction_on_one_gpu_asks_for_one_node(slow, cloud, calm, bucket):
     succeeded, text = cluster.result(job)
     assert succeeded, text
     assert (len(cluster.workers()), cluster.launches() - before) == (1, 1)
+    assert len((bucket / "gpu.csv").read_text().splitlines()) == 1 + 12_000
 
 
 def read_checkpoint(folder):
@@ -345,7 +356,7 @@ def test_what_can_never_work_is_refused_at_the_start(cloud, trained):
         ),
     }
     jobs["/proc/self/cwd/runs: it doesn't see what this node has there"] = cluster.run(
-        "import os, sys, ray; os.chdir('platform'); sys.path.append(os.getcwd()); "
+        "import os, sys, ray; os.chdir('platform'); sys.path.insert(0, os.getcwd()); "
         "os.environ['CODEPRINT_RUNS'] = '/proc/self/cwd/runs'; "
         "import codeprint.execution.runtime; "
         "ray.init(address='auto', runtime_env={'py_modules': [codeprint]}); "

@@ -89,3 +89,5 @@ def test_the_worker_that_failed_first_explains_a_run():
     peer = RuntimeError("[pair.cc:547] Connection closed by peer [127.0.0.1]:4711")
     error = WorkerGroupError("", {0: peer, 1: ZeroDivisionError("division by zero"), 2: peer})
     assert cause_of(error) == "ZeroDivisionError: division by zero"
+    error.worker_failures[3] = RunError("The disk is full.")
+    assert cause_of(error) == "The disk is full."

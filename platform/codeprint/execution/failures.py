@@ -1,13 +1,13 @@
 """Turns an error that has crossed Ray back into its cause, in one line.
 
-Tune and Ray Train pass a worker's error on only as the text of its traceback, so that is what is
-read here.
+Ray often passes a worker's error on only as the text of its traceback, so that is what is read.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from traceback import format_exception_only
 from typing import NamedTuple
 
 from codeprint import errors
@@ -90,5 +90,5 @@ def cause_in(traceback: str) -> Cause:
 def _best_cause(error: BaseException) -> Cause:
     of_workers = getattr(error, "worker_failures", None)  # Ray Train's errors have these.
     failures = of_workers.values() if of_workers else [error]
-    causes = [cause_in(f"{type(failure).__name__}: {failure}") for failure in failures]
+    causes = [cause_in("".join(format_exception_only(failure))) for failure in failures]
     return min(causes, key=lambda cause: cause.origin)

@@ -101,8 +101,11 @@ def _score_on_actors(
     with failing_as("Predicting"):
         if layout.gpu:
             code = RayStreams(worker_nodes={}).code(split, GPU_BLOCK_BYTES)
+            # Ray refuses whole blocks on a GPU, so ask for as many rows as an average block has.
+            batch_size = math.ceil(GPU_BLOCK_BYTES / (split.lengths.mean() + 1))
         else:
             code = RayStreams().code(split, CPU_BLOCK_BYTES)
+            batch_size = None
         scored = code.map_batches(
             BlockScorer,
             fn_constructor_args=(model, resources, layout),
@@ -111,7 +114,8 @@ def _score_on_actors(
             num_gpus=int(layout.gpu),
             runtime_env={"env_vars": runtime.EVERYWHERE},  # A caller's own Ray lacks them.
             max_restarts=resources.retries,  # Ray's default would retry a fatal block for ever.
-            **WHOLE_BLOCKS,
+            batch_size=batch_size,
+            batch_format="pyarrow",
         )
         limit_memory(scored, IN_FLIGHT_BYTES)
         yield from scored.iter_batches(**WHOLE_BLOCKS)
