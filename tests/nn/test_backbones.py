@@ -1,18 +1,25 @@
 """The papers' four backbones, as local checkpoints with the same architecture and tokenizer
 set-up."""
 
+import hashlib
 import http.server
 import json
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
+from tokenizers import normalizers, pre_tokenizers
 
 import kit
 from codeprint.config import Encoder
+from codeprint.corpus.readers.demo import demo_rows
+from codeprint.corpus.text.normalisation import normalised
 from codeprint.ensembles.model import open_model
 from codeprint.errors import UserError
 from codeprint.inference.detector import Detector
@@ -48,12 +55,21 @@ def unixcoder(folder):
     return tokenizer, ["<s>", "<encoder-only>", "</s>"], ["</s>"]
 
 
-def starencoder(folder):
-    kit.save_weights(folder, "bert")
+def save_unframed(folder, architecture, spare_embeddings, added=()):
+    """A model whose tokenizer splits digits and adds no special tokens, as StarCoder's does."""
     tokenizer = kit.byte_tokenizer(["<|endoftext|>"])
-    tokenizer.add_special_tokens(["<pad>", "<sep>", "<cls>", "<mask>"])
+    steps = [pre_tokenizers.Digits(individual_digits=True), tokenizer.pre_tokenizer]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.add_special_tokens(list(added))
+    kit.save_weights(folder, architecture, vocab_size=tokenizer.get_vocab_size() + spare_embeddings)
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
+    return tokenizer
+
+
+def starencoder(folder):
+    tokenizer = save_unframed(folder, "bert", spare_embeddings=4)
+    tokenizer.add_special_tokens(["<pad>", "<sep>", "<cls>", "<mask>"])  # Not in the saved file.
     return tokenizer, ["<cls>"], ["<sep>"]
 
 
@@ -177,3 +193,113 @@ def test_code_that_a_config_names_is_not_fetched_or_run(tmp_path, monkeypatch):
     named = {"attn_implementation": "someone/kernel", "auto_map": {"AutoModel": "own.Model"}}
     file.write_text(json.dumps(json.loads(file.read_text()) | named))
     assert load_encoder(Encoder(str(tmp_path))).config._attn_implementation == "sdpa"
+
+
+@pytest.mark.parametrize("added", [["<pad>"], ["<pad>", "<sep>", "<cls>", "<mask>"]])
+def test_a_copy_of_starencoder_that_was_saved_with_its_tokens_is_framed_alike(tmp_path, added):
+    tokenizer = save_unframed(tmp_path, "bert", 4 - len(added), added)
+    pad = tokenizer.token_to_id("<pad>")
+    special = kit.member(str(tmp_path)).tokenisation().special_tokens
+    assert (special.prefix, special.suffix) == ((pad + 2,), (pad + 1,))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "spare_embeddings", "added"),
+    [("bert", 0, []), ("bert", 64, []), ("modernbert", 4, []), ("roberta", 0, ["<cls>", "<sep>"])],
+)
+def test_other_models_do_not_get_starencoders_tokens(
+    tmp_path, architecture, spare_embeddings, added
+):
+    tokenizer = save_unframed(tmp_path, architecture, spare_embeddings, added)
+    special = kit.member(str(tmp_path)).tokenisation().special_tokens
+    assert (special.prefix, special.suffix) == ((), (tokenizer.token_to_id("<|endoftext|>"),))
+
+
+@pytest.mark.parametrize("tokenizer_class", ["GPT2Tokenizer", "RobertaTokenizer", "BertTokenizer"])
+def test_text_is_cut_as_tokenizer_json_says_whatever_the_class(tmp_path, tokenizer_class):
+    tokenizer = save_unframed(tmp_path, "bert", 64)
+    steps = [pre_tokenizers.Split("l", "isolated"), tokenizer.pre_tokenizer]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.normalizer = normalizers.Replace("Y", "y")
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    size = tokenizer.get_vocab_size()
+    added = {size: {"content": "=>", "special": False}}
+    settings = {"tokenizer_class": tokenizer_class, "added_tokens_decoder": added}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    text = " alpha = total + Y (X, 2024)"
+    found = kit.member(str(tmp_path)).tokenisation().tokenizer([text, "=>"]).to_pylist()
+    assert found == [tokenizer.encode(text).ids, [size]]
+
+
+@pytest.mark.parametrize(
+    "name", ["ibm-granite/granite-embedding-small-english-r2", "google-t5/t5-small"]
+)
+def test_real_backbones_get_the_tokens_that_transformers_gives(name):
+    texts = [normalised(row["code"]) for row in demo_rows()]
+    auto = transformers.AutoTokenizer.from_pretrained(name).backend_tokenizer
+    auto = type(auto).from_str(auto.to_str())  # As it reaches a worker.
+    expected = [row.ids for row in auto.encode_batch(texts, add_special_tokens=False)]
+    assert kit.member(name).tokenisation().tokenizer(texts).to_pylist() == expected
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gpt2", "bloom"])
+def test_a_decoder_cannot_be_pooled_at_its_first_token(tmp_path, model_type):
+    kit.save_backbone(tmp_path, "bert")
+    config = transformers.AutoConfig.for_model(model_type, **kit.SIZES)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match=r"is a decoder.*encoder.pooling=last"):
+        kit.member(str(tmp_path), encoder__pooling="first").tokenisation()
+    assert kit.member(str(tmp_path), encoder__pooling="last").tokenisation()
+
+
+@pytest.mark.parametrize("architecture", kit.ARCHITECTURES)
+def test_an_encoder_can_be_pooled_at_its_first_token(backbones, architecture):
+    assert kit.member(backbones[architecture], encoder__pooling="first").tokenisation()
+
+
+LOAD_FROM_HUB = """
+import threading
+from codeprint.config import Encoder
+from codeprint.nn.backbones import load_encoder
+load_encoder(Encoder("some/model"))
+for thread in threading.enumerate():
+    if "conversion" in thread.name:
+        thread.join()
+"""
+
+
+def test_bin_weights_are_loaded_without_asking_the_hub_to_convert_them(tmp_path):
+    folder = tmp_path / "model"
+    codebert(folder)
+    asked = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            file = folder / self.path.rpartition("/")[2]
+            content = file.read_bytes() if file.is_file() else b""
+            if self.path.partition("?")[0] == "/api/models/some/model":
+                info = {"id": "some/model", "sha": "0" * 40, "private": False}
+                content = json.dumps(info).encode()
+            self.send_response(200 if content else 404)
+            if not content:
+                self.send_header("X-Error-Code", "EntryNotFound")
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("ETag", hashlib.sha256(content).hexdigest())
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(content)
+
+        do_HEAD = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        env |= {"HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path / "hub")}
+        env.pop("DISABLE_SAFETENSORS_CONVERSION", None)
+        subprocess.run([sys.executable, "-c", LOAD_FROM_HUB], env=env, check=True, timeout=120)
+        server.shutdown()
+    assert any(path.endswith("pytorch_model.bin") for path in asked)
+    # Converting starts with a search of the model's history. Without one here, it goes no further.
+    assert [path for path in asked if "/commits" in path or "/discussions" in path] == []

@@ -13,22 +13,29 @@ from typing import TYPE_CHECKING, Any, Self
 
 from codeprint.arrays import Logits
 from codeprint.config import Resources, TransformerSettings, from_dict, identity_of
-from codeprint.corpus.tokens.tokenizer import CodeTokenizer, SpecialTokens, Tokenisation
+from codeprint.corpus.labels import Labels
+from codeprint.corpus.tokens.tokenizer import (
+    CodeTokenizer,
+    SpecialTokens,
+    Tokenisation,
+    read_definition,
+)
+from codeprint.errors import UserError
 from codeprint.members.interface import WEIGHTS, Member, SavedMember, Scorer, Streams, save_member
+from codeprint.nn import CONFIG, HEAD, TOKENIZER
 from codeprint.storage import Location
 from codeprint.training.job import Job, TokenisedCorpus
 
 if TYPE_CHECKING:
     from codeprint.nn.classifier import Classifier
 
-HEAD, TOKENIZER = "head.safetensors", "tokenizer.json"
 TransformerJob = Job["Transformer", TokenisedCorpus]
 
 
 @dataclass(frozen=True)
 class Transformer(TransformerSettings, Member):
     kind = "transformer"
-    files = ("config.json", WEIGHTS, HEAD, TOKENIZER)
+    files = (CONFIG, WEIGHTS, HEAD, TOKENIZER)
     uses_gpu = True
     adjustable = ("windows.stride", "windows.limit", "train.precision")
 
@@ -40,29 +47,47 @@ class Transformer(TransformerSettings, Member):
             Trainer(job, gpu=gpu).fit(streams.steps, partial(_save, job))
 
     def load(self, saved: SavedMember, resources: Resources, *, gpu: bool) -> Scorer:
-        from safetensors.torch import load_file
+        from safetensors.torch import load
 
-        from codeprint.nn.backbones import load_encoder
         from codeprint.nn.classifier import Classifier
         from codeprint.nn.hardware import Hardware
         from codeprint.nn.scoring import score_texts
 
         hardware = Hardware.detect(self.train.precision, resources, gpu=gpu)
         special_tokens = from_dict(SpecialTokens, saved.details["special_tokens"])
-        pooling = self.encoder.pooling
+        definition = read_definition(saved.folder / TOKENIZER)
+        encoder = self._load_encoder(saved.folder)
         classes = len(saved.labels)
-        with saved.folder.on_disk() as folder:
-            encoder = load_encoder(self.encoder, str(folder))
-            model = Classifier(encoder, special_tokens, pooling, classes, hardware).eval()
-            model.head.load_state_dict(load_file(folder / HEAD))
-            definition = (folder / TOKENIZER).read_text(encoding="utf-8")
+        model = Classifier(encoder, special_tokens, self.encoder.pooling, classes, hardware).eval()
+        head = saved.folder / HEAD
+        with head.reading(), head.open() as stream:
+            model.head.load_state_dict(load(stream.read()))
         tokenizer = CodeTokenizer(definition, self.encoder.strip_comments)
         return lambda batch: score_texts(model, tokenizer, batch.texts, self.windows)
+
+    def _load_encoder(self, folder: Location) -> Any:
+        from codeprint.nn.backbones import load_encoder
+
+        with folder.on_disk() as local:
+            try:
+                return load_encoder(self.encoder, str(local))
+            except UserError as error:
+                if folder.is_local:
+                    raise
+                # The message must name the user's files, and not our temporary copies.
+                raise type(error)(str(error).replace(str(local), str(folder))) from error
 
     def tokenisation(self) -> Tokenisation:
         from codeprint.nn.backbones import inspect_backbone
 
         return inspect_backbone(self.encoder, self.windows)
+
+    def notes(self, labels: Labels) -> list[str]:
+        from codeprint.nn.trained_head import why_head_is_new
+
+        backbone = self.encoder.backbone
+        reason = why_head_is_new(backbone, self.encoder, labels)
+        return [f"The head is new. That of {backbone} is not kept: {reason}."] if reason else []
 
     @property
     def data_parallel_batch(self) -> int:

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from codeprint.config import Windows
 from codeprint.corpus.text.normalisation import normalised
 from codeprint.corpus.text.preprocess import strip_comments
+from codeprint.storage import Location
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,14 @@ class Tokenisation:
     def tokens_in_window(self) -> int:
         """The most tokens of code that a window holds."""
         return self.windows.size - self.special_tokens.size
+
+
+def read_definition(file: Location) -> str:
+    """The text of a tokenizer.json. A file that is missing or damaged is refused."""
+    with file.reading():
+        definition = file.read_text()
+        _build(definition)
+    return definition
 
 
 @lru_cache(maxsize=8)
