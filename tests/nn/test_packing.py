@@ -1,4 +1,5 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, T5EncoderModel
 
+import kit
 from codeprint.config import Encoder
 from codeprint.corpus.tokens.tokenizer import SpecialTokens
 from codeprint.nn import prepacked
@@ -18,6 +20,7 @@ from codeprint.nn.classifier import Classifier
 from codeprint.nn.hardware import Hardware
 from codeprint.nn.packing import micro_batches, pack, worker_share
 from codeprint.nn.scoring import window_logits
+from codeprint.training.loop import Trainer
 
 SPECIAL_TOKENS = SpecialTokens((0,), (2,))
 PACKED = ["roberta", "bert", "modernbert"]
@@ -134,8 +137,9 @@ def test_compiled_layers_stay_close_to_the_stock_model(backbones, architecture, 
     graphs = torch._dynamo.utils.counters["stats"]
     before = graphs["unique_graphs"]
     hardware = Hardware(torch.device(device), torch.bfloat16, 4096, compile=True)
-    _, *errors = compare(backbones[architecture], "first", hardware)
+    model, *errors = compare(backbones[architecture], "first", hardware)
     assert graphs["unique_graphs"] > before
+    assert model.code_path.endswith(", compiled")
     assert max(errors) < 0.04
 
 
@@ -193,3 +197,80 @@ def test_workers_split_a_step_evenly_by_tokens(lengths, workers):
     assert sorted(i for share in shares for i in share) == list(range(len(lengths)))
     loads = [sum(lengths[i] + 1 for i in share) for share in shares]
     assert max(loads) - min(loads) <= max(lengths) + 1
+
+
+@pytest.mark.parametrize("failing", ["forward", "backward"])
+def test_every_thread_goes_on_when_compiling_fails_and_says_so(
+    tmp_path, backbones, failing, monkeypatch, request
+):
+    def broken(*_, **__):
+        raise OSError("No compiler")
+
+    def backend(graph, inputs, **_):
+        """torch's compiler for the backward pass runs only when that pass does."""
+        if failing == "forward":
+            broken()
+
+        def run(*arguments):
+            outputs = graph(*arguments)
+            outputs[0].register_hook(broken)
+            return outputs
+
+        return run
+
+    def trial(compile):
+        settings = kit.member(backbones["bert"])
+        job = kit.bare_job(tmp_path, settings, kit.rows(16), kit.rows(5), compile=compile)
+        run = Trainer(job, gpu=False)
+        run.learner.accumulate(next(run.plan.steps(0)))
+        return run.model.code_path, [weight.grad for weight in run.model.parameters()]
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", backend)
+    request.addfinalizer(torch.compiler.reset)
+    for _ in range(2):  # Ray runs each trial of a reused process in a new thread.
+        torch.compiler.reset()
+        with ThreadPoolExecutor(1) as thread:
+            path, gradients = thread.submit(trial, compile=True).result()
+        assert path == "packed float32 on cpu"
+        torch.testing.assert_close(gradients, trial(compile=False)[1])
+
+
+def test_the_tenth_different_trial_in_a_process_is_still_compiled(backbones, monkeypatch, request):
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda graph, *_, **__: graph)
+    request.addfinalizer(torch.compiler.reset)
+    hardware = Hardware(torch.device("cpu"), torch.float32, compile=True)
+    batch = pack([np.arange(5, 30, dtype=np.int32)], SPECIAL_TOKENS, hardware.device)
+    graphs = torch._dynamo.utils.counters["stats"]
+    for trial in range(10):
+        before = graphs["unique_graphs"]
+        encoder = load_encoder(Encoder(backbones["modernbert"], layers=1, dropout=trial / 20))
+        model = Classifier(encoder, SPECIAL_TOKENS, "mean", 3, hardware)
+        model(batch)
+        assert graphs["unique_graphs"] > before
+        assert model.code_path.endswith("compiled")
+
+
+def test_a_model_with_no_layer_to_compile_does_not_say_compiled(backbones):
+    hardware = Hardware(torch.device("cpu"), torch.float32, compile=True)
+    encoder = load_encoder(Encoder(backbones["bert"], layers=1))
+    model = Classifier(encoder, SPECIAL_TOKENS, "first", 3, hardware)
+    model(pack([np.arange(5, 30, dtype=np.int32)], SPECIAL_TOKENS, hardware.device))
+    assert model.code_path == "packed float32 on cpu"
+
+
+def test_padded_batches_run_without_cudnn_attention(backbones):
+    encoder = load_encoder(Encoder(backbones["t5"]))
+    model = Classifier(encoder, SPECIAL_TOKENS, "mean", 3, Hardware.detect("fp32", gpu=False))
+    enabled = []
+    encoder.register_forward_hook(
+        lambda *_: enabled.append(torch.backends.cuda.cudnn_sdp_enabled())
+    )
+    window_logits(model, [np.arange(5, 30, dtype=np.int32)])
+    assert enabled == [False]
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_a_torch_that_cannot_tell_whether_the_cpu_has_bf16_gets_fp32(monkeypatch):
+    for name in ("get_capabilities", "_is_avx512_bf16_supported"):
+        monkeypatch.delattr(torch.cpu, name, raising=False)
+    assert Hardware.detect("mixed", gpu=False).dtype == torch.float32

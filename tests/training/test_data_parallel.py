@@ -49,11 +49,41 @@ def observe(job):
     return seen | {"weights": run.model.state_dict()}
 
 
+def run_out_of_memory(job, rank):
+    """The gradient and the loss of a step in which rank 1 runs out of memory, after calm steps."""
+    outcomes = {}
+    for when in ("never", "forward", "backward"):
+        run = Trainer(job, gpu=False)
+        large, small = steps()
+        for _ in range(3):
+            run.learner.step(small)
+
+        def fail_if_large(tensor):
+            if tensor.shape[1] > 40:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+
+        def hook(module, inputs, output, when=when):
+            if when == "forward":
+                fail_if_large(output)
+            elif when == "backward":  # The other layers have their gradients by then.
+                output.register_hook(fail_if_large)
+
+        if rank == 1:
+            run.model.encoder.embeddings.register_forward_hook(hook)
+        run.learner.step(large)
+        loss = run.learner.accumulate(large)
+        gradients = [p.grad.clone() for p in run.model.parameters()]
+        outcomes[when] = {"result": [loss, *gradients], "path": run.model.code_path}
+    return outcomes
+
+
 def worker(rank, job, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    torch.save(observe(job), folder / f"{rank}.pt")
+    roomy = replace(job, resources=replace(job.resources, micro_batch_tokens=None))
+    seen = observe(job) | {"out of memory": run_out_of_memory(roomy, rank)}
+    torch.save(seen, folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
 
 
@@ -103,3 +133,12 @@ def test_each_of_1001_validation_rows_is_scored_once(pair, alone):
     assert [seen["scored"] for seen in pair] == [501, 500]
     for seen in pair:
         np.testing.assert_allclose(seen["logits"], alone["logits"], atol=1e-5)
+
+
+@pytest.mark.parametrize("when", ["forward", "backward"])
+def test_one_worker_running_out_of_memory_changes_no_workers_gradient(pair, when):
+    outcomes = [seen["out of memory"] for seen in pair]
+    assert ["halved" in outcome[when]["path"] for outcome in outcomes] == [False, True]
+    for outcome in outcomes:
+        expected = outcome["never"]["result"]
+        torch.testing.assert_close(outcome[when]["result"], expected, atol=1e-5, rtol=1e-3)

@@ -1,9 +1,11 @@
 """An encoder, a pooling rule and a linear head."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedModel
 
 from codeprint.corpus.tokens.tokenizer import SpecialTokens
@@ -12,6 +14,12 @@ from codeprint.nn.backbones import PACKABLE
 from codeprint.nn.hardware import Hardware
 from codeprint.nn.packed_encoder import PackedEncoder
 from codeprint.nn.packing import PackedBatch, micro_batches, pack
+from codeprint.nn.token_budget import TokenBudget
+
+T = TypeVar("T")
+# cuDNN's attention is left out. It builds a plan for each new shape, and padded batches seldom
+# have the same shape twice.
+PADDED_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Classifier(nn.Module):
@@ -38,6 +46,8 @@ class Classifier(nn.Module):
             packed = PackedEncoder(encoder, hardware)
             self.register_load_state_dict_post_hook(lambda *_: packed.invalidate_prepacked())
             self.packed = packed
+        self.training_budget = TokenBudget(encoder, hardware, training=True)
+        self.scoring_budget = TokenBudget(encoder, hardware, training=False)
         self.to(hardware.device)
         self.train()
 
@@ -61,10 +71,30 @@ class Classifier(nn.Module):
 
     @property
     def code_path(self) -> str:
-        """How the model runs, such as "packed bfloat16 on cpu, compiled"."""
-        if not (self.packed and self.packs):
-            return f"padded {self.hardware}"
-        return f"packed {self.hardware}" + (", compiled" if self.packed.compiled else "")
+        """How the model last ran, such as "packed bfloat16 on cpu, compiled"."""
+        parts = [f"{'packed' if self.packs else 'padded'} {self.hardware}"]
+        if self.packed and self.packs and self.packed.ran_compiled:
+            parts.append("compiled")
+        if self.budget.was_halved:
+            parts.append(f"micro-batches halved to {self.budget.tokens:,} tokens")
+        return ", ".join(parts)
+
+    @property
+    def budget(self) -> TokenBudget:
+        return self.training_budget if self.training else self.scoring_budget
+
+    def with_fallbacks(self, work: Callable[[], T], windows: Sequence[Tokens]) -> T:
+        """Call `work`, which runs the `batches` of `windows` and must be safe to start over.
+
+        It starts over with a smaller budget if memory runs out, and uncompiled if compiling fails.
+        """
+
+        def within_memory() -> T:
+            return self.budget.run(work, self.sequence_lengths(windows), padded=not self.packs)
+
+        if self.packed and self.packs:
+            return self.packed.with_compile_fallback(within_memory)
+        return within_memory()
 
     def expect_tokens(self, tokens: int) -> None:
         """Announce forward passes over this many more tokens, which may make compiling pay."""
@@ -78,7 +108,7 @@ class Classifier(nn.Module):
     def batches(self, windows: Sequence[Tokens]) -> Iterator[tuple[list[int], PackedBatch]]:
         """Micro-batches of `windows`, each with the indices of the windows in it."""
         lengths = self.sequence_lengths(windows)
-        for group in micro_batches(lengths, self.hardware.token_budget, padded=not self.packs):
+        for group in micro_batches(lengths, self.budget.tokens, padded=not self.packs):
             grouped = [windows[i] for i in group]
             yield group, pack(grouped, self.special_tokens, self.hardware.device)
 
@@ -111,7 +141,8 @@ class Classifier(nn.Module):
         pad_id = getattr(self.encoder.config, "pad_token_id", 0) or 0
         ids = batch.ids.new_full(shape, pad_id).index_put(real_tokens, batch.ids)
         mask = batch.ids.new_zeros(shape).index_put(real_tokens, torch.ones_like(batch.ids))
-        output = self.encoder(input_ids=ids, attention_mask=mask)
+        with sdpa_kernel(PADDED_ATTENTION):
+            output = self.encoder(input_ids=ids, attention_mask=mask)
         if self.pooling == "builtin":
             return output.pooler_output
         return self._pool(output.last_hidden_state[real_tokens], batch)

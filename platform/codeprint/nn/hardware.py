@@ -1,4 +1,4 @@
-"""The precision and micro-batch size that suit a device."""
+"""The device, and the precision that suits it."""
 
 from dataclasses import dataclass
 
@@ -6,17 +6,14 @@ import torch
 
 from codeprint.config import Resources
 
-# A CPU is fastest when activations stay in its caches. A GPU wants as much at once as fits.
-CPU_TOKENS = 2048
-GPU_TOKENS_PER_GIB = 512
-
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     dtype: torch.dtype
-    token_budget: int
+    token_budget: int | None = None  # None fits the budget to the model.
     compile: bool | None = None  # None compiles when the work is long enough to repay it.
+    gpu_bytes: int = 0
 
     @classmethod
     def detect(
@@ -26,14 +23,13 @@ class Hardware:
             device = torch.device("cuda", torch.cuda.current_device())
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
             mixed = torch.bfloat16 if has_bf16 else torch.float16
-            memory = torch.cuda.get_device_properties(device).total_memory
-            budget = min(memory >> 30, 64) * GPU_TOKENS_PER_GIB
+            gpu_bytes = torch.cuda.get_device_properties(device).total_memory
         else:
             device = torch.device("cpu")
-            budget = CPU_TOKENS
+            gpu_bytes = 0
             mixed = torch.bfloat16 if _cpu_has_bf16() else torch.float32
         dtype = mixed if precision == "mixed" else torch.float32
-        return cls(device, dtype, resources.micro_batch_tokens or budget, resources.compile)
+        return cls(device, dtype, resources.micro_batch_tokens, resources.compile, gpu_bytes)
 
     def __str__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')} on {self.device.type}"
@@ -55,4 +51,6 @@ class Hardware:
 def _cpu_has_bf16() -> bool:
     if hasattr(torch.cpu, "get_capabilities"):
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.cpu._is_avx512_bf16_supported()  # A torch from before the public call.
+    # An older torch has only this private call. Without either, fp32 is always safe.
+    is_supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return is_supported is not None and is_supported()

@@ -69,6 +69,11 @@ def micro_batches(lengths: Sequence[int], budget: int, *, padded: bool) -> Itera
         yield group
 
 
+def tokens_in(lengths: Sequence[int], *, padded: bool) -> int:
+    """The tokens of one micro-batch of these sequences, padding included."""
+    return max(lengths) * len(lengths) if padded else sum(lengths)
+
+
 def worker_share(lengths: Sequence[int], rank: int, workers: int) -> list[int]:
     """This worker's rows of a step. Rows go, longest first, to whoever has the fewest tokens."""
     loads = [0] * workers

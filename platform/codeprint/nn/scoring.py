@@ -13,6 +13,7 @@ from codeprint.corpus.tokens.windows import Tokens, sliding_starts
 from codeprint.nn.classifier import Classifier
 
 CHUNK_ROWS = 512
+WINDOW_LOGITS_AT_ONCE = 1 << 24  # Otherwise memory would grow with rows × windows × classes.
 
 
 def score_texts(
@@ -32,8 +33,20 @@ def score(
 
     A window that several strides share is encoded once.
     """
-    tokens_in_window = windows.size - model.special_tokens.size
     strides = strides or [windows.stride]
+    classes = model.head.out_features
+    logits = np.empty((len(strides), len(rows), classes), np.float32)
+    rows_at_once = max(1, WINDOW_LOGITS_AT_ONCE // (len(strides) * windows.limit * classes))
+    for start in range(0, len(rows), rows_at_once):
+        chunk = slice(start, start + rows_at_once)
+        logits[:, chunk] = _mean_over_windows(model, rows[chunk], windows, strides)
+    return logits
+
+
+def _mean_over_windows(
+    model: Classifier, rows: Sequence[Tokens], windows: Windows, strides: Sequence[int]
+) -> Logits:
+    tokens_in_window = windows.size - model.special_tokens.size
     window_numbers: dict[tuple[int, int], int] = {}  # By row and start.
     used = []  # The numbers of the windows of each row, at each stride.
     counts = []
@@ -56,6 +69,10 @@ def window_logits(model: Classifier, windows: Sequence[Tokens]) -> Logits:
     if model.training:
         model.eval()
     model.expect_tokens(sum(map(len, windows)))
+    return model.with_fallbacks(lambda: _in_micro_batches(model, windows), windows)
+
+
+def _in_micro_batches(model: Classifier, windows: Sequence[Tokens]) -> Logits:
     order = []
     outputs = []
     with model.hardware.autocast():

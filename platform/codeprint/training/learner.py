@@ -1,6 +1,8 @@
 """One optimiser step. It is the same step for any number of workers and micro-batches."""
 
 from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,23 @@ from transformers import get_scheduler
 
 from codeprint.arrays import Ints
 from codeprint.config import Train
-from codeprint.nn.packing import to_device, worker_share
+from codeprint.errors import RunError
+from codeprint.nn.packing import PackedBatch, to_device, tokens_in, worker_share
+from codeprint.nn.token_budget import is_out_of_memory
 from codeprint.training import distributed
 from codeprint.training.objective import Objective
 from codeprint.training.plan import Step
+
+EMPTY_PASS_TOKENS = 8
+
+
+@dataclass
+class _Share:
+    """The result of one worker's part of a step."""
+
+    loss: Tensor
+    row_features: list[tuple[Ints, Tensor]] = field(default_factory=list)
+    is_reduced: bool = False  # Whether its gradient has been summed with the other workers'.
 
 
 class Learner:
@@ -36,6 +51,7 @@ class Learner:
         self.schedule = get_scheduler(train.schedule, self.optimizer, warmup, total_steps)
         is_fp16 = model.hardware.dtype == torch.float16
         self.scaler = torch.amp.GradScaler(device.type, enabled=is_fp16)
+        self.tokens_known_to_fit = 0  # The largest micro-batch that has run beside AdamW's state.
         self.ddp = None
         if distributed.world_size() > 1:
             self.ddp = DistributedDataParallel(
@@ -59,43 +75,84 @@ class Learner:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.schedule.step()
-        # Gradients are kept on a CPU, where new ones cost page faults, and under DDP, where they
-        # are views of its buckets.
-        self.optimizer.zero_grad(set_to_none=self.model.hardware.is_gpu and self.ddp is None)
+        self._zero_gradients()
         return loss
 
     def accumulate(self, step: Step) -> Tensor:
         """Leave the whole step's gradient on every worker."""
         if not self.model.training:
             self.model.train()
-        device = self.model.hardware.device
-        own_rows = worker_share(
-            [len(window) for window in step.windows], distributed.rank(), distributed.world_size()
-        )
+        lengths = [len(window) for window in step.windows]
+        own_rows = worker_share(lengths, distributed.rank(), distributed.world_size())
+        share = _Share(torch.zeros((), device=self.model.hardware.device))
+        if own_rows:
+            windows = [step.windows[row] for row in own_rows]
+            share = self.model.with_fallbacks(lambda: self._run_share(step, own_rows), windows)
+        if self.ddp and not share.is_reduced:
+            self._join_reduction(step)
+        if self.objective.settings.contrastive:
+            self._remember(step, share.row_features)
+        return share.loss
+
+    def _run_share(self, step: Step, own_rows: list[int]) -> _Share:
+        """Compute the gradient of this worker's rows. If that fails, no gradient is left.
+
+        A worker can start over by itself, but not once its gradient is being reduced. So the last
+        backward pass overlaps with the reduction only if its micro-batch is known to fit.
+        """
         # Every worker sees all the step's classes, so the total weight needs no communication.
         scale = 1 / self.objective.total_weight(step.classes)
-        if (
-            not own_rows
-        ):  # A worker without rows must still join the reduction, with nothing to add.
-            own_rows = [0]
-            scale = 0.0
-        batches = list(self.model.batches([step.windows[i] for i in own_rows]))
-        total = torch.zeros((), device=device)
-        row_features = []
+        batches = list(self.model.batches([step.windows[row] for row in own_rows]))
+        share = _Share(torch.zeros((), device=self.model.hardware.device))
         for number, (group, batch) in enumerate(batches, 1):
             rows = np.array(own_rows)[group]
-            last = number == len(batches)
-            with nullcontext() if last or self.ddp is None else self.ddp.no_sync():
-                classes = to_device(step.classes[rows], device)
-                loss, features = (self.ddp or self.objective)(batch, classes)
-                # DDP averages, and we want a sum.
+            tokens = tokens_in(batch.lengths, padded=not self.model.packs)
+            share.is_reduced = number == len(batches) and tokens <= self.tokens_known_to_fit
+            try:
+                loss, features = self._backward(
+                    batch, step.classes[rows], scale, reduce=share.is_reduced
+                )
+            except Exception:
+                self._zero_gradients()
+                self.tokens_known_to_fit = 0
+                raise
+            share.loss += loss * scale
+            share.row_features.append((rows, features))
+            if self.optimizer.state:  # AdamW allocates it in its first step.
+                self.tokens_known_to_fit = max(self.tokens_known_to_fit, tokens)
+        return share
+
+    def _join_reduction(self, step: Step) -> None:
+        """DDP reduces gradients only in a backward pass, so run a tiny one that adds nothing."""
+        windows = [step.windows[0][:EMPTY_PASS_TOKENS]]
+        [(_, batch)] = self.model.batches(windows)
+        empty_pass = partial(self._backward, batch, step.classes[:1], scale=0.0, reduce=True)
+        self.model.with_fallbacks(empty_pass, windows)
+
+    def _backward(
+        self, batch: PackedBatch, classes: Ints, scale: float, *, reduce: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Add `scale` times the batch's gradient. Returns its loss and its pooled features."""
+        with self.ddp.no_sync() if self.ddp and not reduce else nullcontext():
+            objective = self.ddp or self.objective
+            loss, features = objective(batch, to_device(classes, self.model.hardware.device))
+            try:
+                # DDP averages the workers' gradients, and we want their sum.
                 self.scaler.scale(loss * (scale * distributed.world_size())).backward()
-            total += loss.detach() * scale
-            if scale:
-                row_features.append((rows, features))
-        if self.objective.settings.contrastive:
-            self._remember(step, row_features)
-        return total
+            except RuntimeError as error:
+                if self.ddp and reduce and is_out_of_memory(error):
+                    # DDP can't take back part of a reduction. The workers must start again.
+                    raise RunError(
+                        "A worker's memory filled up while gradients were being reduced. Free the "
+                        f"device, or set resources.micro_batch_tokens below {len(batch.ids)}."
+                    ) from error
+                raise
+        return loss.detach(), features
+
+    def _zero_gradients(self) -> None:
+        # Gradients are kept on a CPU, where new ones cost page faults, and under DDP, where they
+        # are views of its buckets.
+        self.optimizer.zero_grad(set_to_none=self.model.hardware.is_gpu and self.ddp is None)
 
     def _remember(self, step: Step, row_features: list[tuple[Ints, Tensor]]) -> None:
         """Add the whole step's features to the contrastive memory bank, on every worker."""

@@ -58,17 +58,18 @@ class Validation:
         return scores, logits
 
     def _logits(self, rows: Ints, windows: Windows, strides: Sequence[int]) -> Logits:
-        own_rows = np.arange(len(rows))[distributed.rank() :: distributed.world_size()]
-        scored = [
-            (own_rows[indices], score(self.model, tokens, windows, strides))
-            for indices, tokens in self.job.data.validation.read(rows[own_rows])
-        ]
-        logits = np.full((len(strides), len(rows), len(self.job.data.labels)), np.nan, np.float32)
-        for share in distributed.gather(scored):
-            for indices, part in share:
-                logits[:, indices] = part
-        if not np.isfinite(logits).all():
-            raise Diverged("The validation logits are not finite")
+        """[strides, rows, classes]. Only one stride's are ever in flight between workers."""
+        workers = distributed.world_size()
+        logits = np.zeros((len(strides), len(rows), len(self.job.data.labels)), np.float32)
+        own_rows = rows[distributed.rank() :: workers]
+        own_logits = logits[:, distributed.rank() :: workers]  # A view.
+        for indices, tokens in self.job.data.validation.read(own_rows):
+            own_logits[:, indices] = score(self.model, tokens, windows, strides)
+        for number in range(len(strides)):
+            for rank, share in enumerate(distributed.gather(own_logits[number])):
+                logits[number, rank::workers] = share
+            if not np.isfinite(logits[number]).all():
+                raise Diverged("The validation logits are not finite")
         return logits
 
     def _macro_f1(self, rows: Ints, logits: Logits, weights: Floats | None = None) -> float:
