@@ -13,6 +13,7 @@ from codeprint.config import TransformerSettings
 from codeprint.nn.backbones import load_encoder
 from codeprint.nn.classifier import Classifier
 from codeprint.nn.hardware import Hardware
+from codeprint.nn.trained_head import head_to_keep
 from codeprint.storage import Location
 from codeprint.training import checkpoint, distributed
 from codeprint.training.job import Job, TokenisedCorpus
@@ -134,8 +135,12 @@ class Trainer:
         hardware = Hardware.detect(train.precision, self.job.resources, gpu=gpu)
         torch.manual_seed(train.seed)
         backbone = load_encoder(encoder, tokenisation.backbone)
-        classes = len(self.job.data.labels)
-        return Classifier(backbone, tokenisation.special_tokens, encoder.pooling, classes, hardware)
+        labels = self.job.data.labels
+        special_tokens = tokenisation.special_tokens
+        model = Classifier(backbone, special_tokens, encoder.pooling, len(labels), hardware)
+        if head := head_to_keep(tokenisation.backbone, encoder, labels):
+            model.head.load_state_dict(head)
+        return model
 
     def _announce_work(self) -> None:
         """Tell the model how much work is left, so that it can decide whether to compile."""
@@ -180,15 +185,14 @@ class Trainer:
         """The run's own folder, or the warm start's if only that one has a checkpoint."""
         own = self.job.folder
         checkpoint.remove_drafts(own)
-        warm = self.warm_start
-        if warm and not checkpoint.exists(own) and checkpoint.exists(warm.folder):
-            return warm.folder
+        if self.warm_start and not checkpoint.exists(own):
+            return checkpoint.find_shared(self.warm_start.folder) or own
         return own
 
     def _save_progress(self) -> None:
         history = self.history
         if self.warm_start and history.step == self.warm_steps:
-            checkpoint.save(self.warm_start.folder, self.learner, history, self.best_weights)
+            checkpoint.share(self.warm_start.folder, self.learner, history, self.best_weights)
         minutes = (time.monotonic() - self.checkpointed_at) / 60
         epoch_ends = history.step % history.epoch_steps == 0
         between_epochs = epoch_ends and history.step < history.total_steps
