@@ -21,10 +21,9 @@ from pyarrow import parquet
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 from codeprint import tracking
-from codeprint.arrays import write_arrays
 from codeprint.config import Encoder, Resources, Train, Windows
 from codeprint.corpus.labels import Labels
-from codeprint.corpus.row_hashes import hash_rows
+from codeprint.corpus.row_hashes import hash_rows, write_row_hashes
 from codeprint.corpus.sampling import SHARD_ROWS
 from codeprint.corpus.tokens.cache import TokenCache
 from codeprint.members.transformer import Transformer
@@ -139,7 +138,7 @@ def bare_job(folder, settings, train, validation, **resources):
     values = tuple(sorted({str(record["label"]) for record in train}))
     labels = Labels(values, values)
     data = TokenisedCorpus(tokenisation, labels, *caches, "fingerprint")
-    write_arrays(root / "rows", {"hashes": hash_rows(record["code"] for record in train)})
+    write_row_hashes(root / "rows", hash_rows(record["code"] for record in train))
     return Job("tiny", "key", root / "out", settings, data, root / "rows", Resources(**resources))
 
 

@@ -12,6 +12,7 @@ from test_backbones import starencoder
 import kit
 from codeprint.config import Resources
 from codeprint.corpus.labels import Labels
+from codeprint.corpus.row_hashes import hash_rows
 from codeprint.errors import UserError
 from codeprint.members.interface import Batch
 from codeprint.members.kinds import open_member
@@ -98,3 +99,12 @@ def test_the_dropped_head_of_a_hugging_face_classifier_is_mentioned(tmp_path):
 def test_a_model_that_is_not_one_transformer_is_refused(members, which):
     with pytest.raises(UserError, match="one transformer member"):
         kit.member(members[which]).tokenisation()
+
+
+def test_a_member_has_seen_the_rows_of_the_one_that_it_continues(tmp_path, members):
+    rows = kit.rows(20, 9)
+    job = kit.bare_job(tmp_path, kit.member(members["present"], train__epochs=1), rows, rows[:3])
+    kit.fit(job)
+    earlier = open_member(Location.of(members["present"])).training_rows()
+    own = hash_rows(row["code"] for row in rows)
+    assert set(open_member(job.folder).training_rows()) == {*earlier, *own} != set(own)

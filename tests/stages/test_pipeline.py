@@ -31,6 +31,7 @@ from codeprint.recipes.recipe import load_recipe
 from codeprint.stages.ensemble import ensemble
 from codeprint.stages.pipeline import pipeline
 from codeprint.stages.predict import predict
+from codeprint.stages.train import train
 from codeprint.tracking import find_members, find_model
 
 LIGHT = ["ngrams", "style", "habits"]
@@ -189,6 +190,17 @@ def test_a_false_accusation_rate_is_refused_with_windows_that_it_was_not_set_for
         for one, overrides in ((bounded, change), (model, change | rate)):
             with pytest.raises(UserError, match="holds only for the settings"):
                 adjust(one, overrides)
+
+
+def test_a_run_says_when_a_trained_members_head_is_not_kept(done, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(
+        "codeprint.stages.train.run_jobs", lambda *_: sys.exit()
+    )  # It is said first.
+    settings = {"members": "bert", "encoder.backbone": str(done.out / "members/bert")}
+    recipe = load_recipe(done.file, settings | {"encoder.pooling": "first"})
+    with pytest.raises(SystemExit):
+        train(recipe, done.corpus, tmp_path)
+    assert "bert: The head is new" in caplog.text
 
 
 def test_repeated_ids_are_refused_in_a_printed_table_too(done, tmp_path):

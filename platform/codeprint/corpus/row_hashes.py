@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from codeprint.arrays import cached_arrays, read_arrays
+from codeprint.arrays import cached_arrays, read_arrays, write_arrays
 from codeprint.corpus.splits import Split
 from codeprint.storage import Location, cache_root
 
@@ -25,6 +25,10 @@ def row_hashes_file(split: Split) -> Location:
     file = cache_root() / f"rows-{split.digest[:16]}.safetensors"
     cached_arrays(file, lambda: {"hashes": hash_rows(split.texts())})
     return file
+
+
+def write_row_hashes(file: Location, hashes: RowHashes) -> None:
+    write_arrays(file, {"hashes": hashes})
 
 
 def read_row_hashes(file: Location) -> RowHashes:

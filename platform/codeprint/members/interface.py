@@ -11,7 +11,7 @@ import pyarrow as pa
 from codeprint.arrays import Ints, Logits
 from codeprint.config import Resources, identity_of
 from codeprint.corpus.labels import Labels
-from codeprint.corpus.row_hashes import RowHashes, read_row_hashes
+from codeprint.corpus.row_hashes import RowHashes, read_row_hashes, write_row_hashes
 from codeprint.corpus.splits import Split
 from codeprint.corpus.text.normalisation import NORMALISATION_VERSION
 from codeprint.corpus.text.parsing import ParsedCode
@@ -92,6 +92,10 @@ class Member(ABC):
     def tokenisation(self) -> Tokenisation | None:
         """How it reads tokens, or None if it reads text. Refuses settings that can't work."""
         return None
+
+    def notes(self, labels: Labels) -> list[str]:
+        """What the user should be told before it is trained on these classes."""
+        return []
 
     @property
     def data_parallel_batch(self) -> int | None:
@@ -177,12 +181,20 @@ def save_member(
     validation_logits: Logits,
     details: dict[str, Any] | None = None,
     libraries: dict[str, str] | None = None,
+    continues: Location | None = None,
 ) -> None:
-    """Complete the job's folder, in which the member's own `files` already are."""
+    """Complete the job's folder, in which the member's own `files` already are.
+
+    If its first weights came from another member, in the folder `continues`, it has seen that
+    member's training rows too.
+    """
     member, folder = job.member, job.folder
     with (folder / VALIDATION_LOGITS).create() as stream:
         np.savez(stream, logits=validation_logits)
-    job.training_rows.copy_to(folder / TRAINING_ROWS)
+    rows = read_row_hashes(job.training_rows)
+    if continues and continues.is_folder() and (continues / TRAINING_ROWS).exists():
+        rows = np.union1d(rows, read_row_hashes(continues / TRAINING_ROWS))
+    write_row_hashes(folder / TRAINING_ROWS, rows)
     provenance = {
         "run": job.key,
         "data": job.data.fingerprint,

@@ -62,7 +62,9 @@ class Transformer(TransformerSettings, Member):
         head = saved.folder / HEAD
         with head.reading(), head.open() as stream:
             model.head.load_state_dict(load(stream.read()))
-        tokenizer = CodeTokenizer(definition, self.encoder.strip_comments)
+        tokenizer = CodeTokenizer(
+            definition, self.encoder.strip_comments, saved.versions.normalisation
+        )
         return lambda batch: score_texts(model, tokenizer, batch.texts, self.windows)
 
     def _load_encoder(self, folder: Location) -> Any:
@@ -121,4 +123,5 @@ def _save(job: TransformerJob, model: "Classifier", stride: int, logits: Logits)
         logits,
         details={"special_tokens": asdict(tokenisation.special_tokens)},
         libraries={name: version(name) for name in ("torch", "transformers")},
+        continues=Location.of(tokenisation.backbone),
     )

@@ -1,5 +1,6 @@
 """Trains each member of a recipe."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import asdict
 
@@ -16,6 +17,8 @@ from codeprint.members.kinds import open_member, read_history
 from codeprint.recipes.recipe import Recipe
 from codeprint.storage import Address, Location
 from codeprint.tracking import Run
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -74,5 +77,7 @@ def _train_claimed(
             if read_history(folder).outcome == "complete":
                 publish(key)
             else:
+                for note in member.notes(corpus.labels):
+                    log.warning("%s: %s", name, note)
                 jobs.append(create_job(name, key, folder, member, corpus, recipe.resources))
         run_jobs(jobs, monitor, publish)

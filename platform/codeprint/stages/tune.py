@@ -145,6 +145,8 @@ def _run_search(
 
             for trial in scheduler.trials:  # New trials are pruned against these too.
                 coordinator.publish(trial.key, trial.history)
+            for note in scheduler.member.notes(corpus.labels):
+                log.warning("%s: %s", name, note)
             log.info("Searching for %s (%s)", name, layout)
             retries = recipe.resources.retries
             run_trials(scheduler.member, next_job, on_end, layout, coordinator, retries)

@@ -62,7 +62,10 @@ def test_each_language(name, line_end):
     [
         ("", ""),
         ("# only", ""),
-        ('f({\n    "a": {\n        1: b // 2,  # c\n    },\n})', 'f({\n    "a": {\n        1: b // 2,\n    },\n})'),
+        (
+            'f({\n    "a": {\n        1: b // 2,  # c\n    },\n})',
+            'f({\n    "a": {\n        1: b // 2,\n    },\n})',
+        ),
         ("It's prose, isn't it?", "It's prose, isn't it?"),
         ('class A:\n  """a"""\n  "b"\nx = 1\n', "class A:\n    pass\nx = 1\n"),
         ('x = \\\n"""kept"""\nf"{x}"\n', 'x = \\\n    """kept"""\nf"{x}"\n'),

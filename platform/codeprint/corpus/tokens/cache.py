@@ -16,7 +16,7 @@ from codeprint.corpus.tokens.windows import Tokens
 from codeprint.errors import RunError
 from codeprint.storage import Location
 
-# Raise this when the shards or the preprocessing change, so that old caches are not reused.
+# Raise this when the form of the shards changes, so that old caches are not reused.
 VERSION = 2
 FOOTERS_AT_ONCE = 16  # In a bucket, reading a footer is mostly waiting.
 
@@ -30,7 +30,8 @@ class TokenCache:
     @classmethod
     def under(cls, root: Location, content: str, tokenizer: CodeTokenizer) -> "TokenCache":
         """The cache under `root` for this tokenizer and the rows that `content` identifies."""
-        key = f"{VERSION} {content} {tokenizer.strip_comments} {tokenizer.definition}"
+        preprocessing = f"{tokenizer.strip_comments} {tokenizer.normalisation}"
+        key = f"{VERSION} {content} {preprocessing} {tokenizer.definition}"
         return cls(root / f"tokens-{hashlib.sha256(key.encode()).hexdigest()[:16]}")
 
     def is_complete(self) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer
 
 from codeprint.config import Windows
-from codeprint.corpus.text.normalisation import normalised
+from codeprint.corpus.text.normalisation import NORMALISATION_VERSION, normalised
 from codeprint.corpus.text.preprocess import strip_comments
 from codeprint.storage import Location
 
@@ -31,11 +31,12 @@ class SpecialTokens:
 class CodeTokenizer:
     definition: str  # The text of a tokenizer.json.
     strip_comments: bool
+    normalisation: int = NORMALISATION_VERSION
 
     def __call__(self, texts: Sequence[str]) -> pa.ListArray:
         texts = [normalised(text) for text in texts]
         if self.strip_comments:
-            texts = [strip_comments(text) for text in texts]
+            texts = [strip_comments(text, self.normalisation) for text in texts]
         encoded = _build(self.definition).encode_batch_fast(texts, add_special_tokens=False)
         offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
         ids = np.fromiter(chain.from_iterable(row.ids for row in encoded), np.int32, offsets[-1])
