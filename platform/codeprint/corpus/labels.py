@@ -13,7 +13,7 @@ from codeprint.errors import UserError
 
 INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0+)?")
-SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE]\+0[0-9]")  # As numpy's `savetxt` writes ids.
+SCIENTIFIC = re.compile(r"[+-]?[0-9](?:\.[0-9]+)?[eE]\+0[0-9]")  # As numpy and spreadsheets write.
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
 
 
