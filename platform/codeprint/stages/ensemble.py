@@ -82,7 +82,7 @@ def ensemble(
 
 def _check_classes(draft: SavedModel, corpus: Corpus) -> None:
     for member in draft.members.values():
-        if member.labels != corpus.labels:
+        if not member.labels.agree_with(corpus.labels):
             raise UserError(
                 f"{member.folder} knows the classes {', '.join(member.labels.names)}, but the data "
                 f"has {', '.join(corpus.labels.names)}. Pass the members' own corpus as --data."

@@ -132,10 +132,12 @@ def _warnings(
                 yield f"{whole} has {split[key]:,} {what}."
     for pair in duplicates:
         if pair["split"] != pair["of"] and pair["examples"]:
+            is_left_out = (pair["split"], pair["of"]) == ("validation", "train")
+            effect = "so they are left out" if is_left_out else "which flatters their score"
             yield (
                 f"{pair['exact'] + pair['near']:,} of {splits[pair['split']]['rows']:,} "
-                f"{pair['split']} rows repeat a {pair['of']} row, exactly or nearly, which "
-                f"flatters their score. See {' and '.join(pair['examples'][0])}."
+                f"{pair['split']} rows repeat a {pair['of']} row, exactly or nearly, "
+                f"{effect}. See {' and '.join(pair['examples'][0])}."
             )
     if conflicts["rows"]:
         yield (
