@@ -1,7 +1,7 @@
 """Jobs on a Ray cluster of several nodes, with S3 and an MLflow server, and what can go wrong.
 
 A job takes most of its time to start, so one run meets several faults in turn. The two faults that
-other files also cause, without a cluster, need --slow, and so does the quota for one node.
+other files also cause, without a cluster, need --slow, and so do two that count GPU nodes.
 """
 
 import copy
@@ -233,7 +233,7 @@ def test_a_prediction_outlives_its_actor_and_its_job(cloud, calm, bucket):
     np.testing.assert_allclose(found, logits_in(expected)["m"], atol=1e-4)
 
 
-def test_a_prediction_on_one_gpu_asks_for_one_node(cloud, calm, bucket):
+def test_a_prediction_on_one_gpu_asks_for_one_node(slow, cloud, calm, bucket):
     cluster, data = cloud.cluster, kit.write(cloud.root / "gpu.parquet", kit.rows(12_000, 4))
     cluster.remove_idle_workers()
     before = cluster.launches()

@@ -65,7 +65,7 @@ def test_a_mistake_found_while_an_actor_starts_is_still_a_user_error(split):
         rows.map_batches(Loader, batch_size=None, compute=ActorPoolStrategy(size=1)).take_all()
 
 
-def test_a_task_that_always_kills_its_worker_is_not_tried_for_ever(split):
+def test_a_task_that_always_kills_its_worker_is_not_tried_for_ever(slow, split):
     with pytest.raises(
         RunError, match=r"^Reading features failed: a worker process crashed[^\n]*memory"
     ):

@@ -21,7 +21,7 @@ def fit(function, config, folder):
     ).fit()
 
 
-def test_workers_on_one_machine_use_loopback_and_wait_out_an_upload(tmp_path):
+def test_workers_on_one_machine_use_loopback_and_wait_out_an_upload(slow, tmp_path):
     runtime.start()
     from codeprint.execution.rendezvous import OneMachineConfig, process_group
 
@@ -47,6 +47,14 @@ def test_workers_across_nodes_wait_as_long():
     from codeprint.execution.rendezvous import across_nodes
 
     assert across_nodes(gpu=True).timeout_s == 2 * 3600
+
+
+def test_a_private_ray_keeps_nccl_on_loopback():
+    runtime.start()
+    import ray
+
+    interface = ray.remote(lambda: os.environ.get("NCCL_SOCKET_IFNAME")).remote()
+    assert ray.get(interface) in ("lo", "lo0")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="It needs a torch that can't use a GPU.")

@@ -16,6 +16,7 @@ import kit
 from codeprint import tracking
 from codeprint.config import Data
 from codeprint.corpus.sources import open_corpus
+from codeprint.environment import PACKAGE
 from codeprint.errors import RunError
 from codeprint.execution import runtime
 from codeprint.recipes.recipe import load_recipe
@@ -152,7 +153,8 @@ def test_a_search_resumes_after_ctrl_c_and_a_kill_and_contacts_nobody(tmp_path, 
         (tmp_path / name).mkdir()
     (tmp_path / "guard/sitecustomize.py").write_text(GUARD)
     env = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_", "GLOO_"))}
-    env |= {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(tmp_path / "guard")}
+    env |= {"HOME": str(tmp_path / "home")}
+    env |= {"PYTHONPATH": os.pathsep.join([str(tmp_path / "guard"), str(PACKAGE.parent)])}
     env |= {"CONTACTS": str(tmp_path / "guard/contacts"), "MPLCONFIGDIR": str(tmp_path / "plots")}
     arguments = ("tune", "--recipe", case.file, "--data", case.data, "--out", case.out)
     arguments += ("resources.parallel=2",)
