@@ -274,3 +274,9 @@ def test_a_torch_that_cannot_tell_whether_the_cpu_has_bf16_gets_fp32(monkeypatch
     for name in ("get_capabilities", "_is_avx512_bf16_supported"):
         monkeypatch.delattr(torch.cpu, name, raising=False)
     assert Hardware.detect("mixed", gpu=False).dtype == torch.float32
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that can't compute on a GPU")
+def test_a_gpu_that_is_seen_but_cannot_compute_is_not_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert Hardware.detect("mixed").device.type == "cpu"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from codeprint.config import Resources
+from codeprint.nn.gpu_check import gpu_problem
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Hardware:
     def detect(
         cls, precision: str, resources: Resources = Resources(), *, gpu: bool = True
     ) -> "Hardware":
-        if gpu and torch.cuda.is_available():
+        if gpu and torch.cuda.is_available() and not gpu_problem():
             device = torch.device("cuda", torch.cuda.current_device())
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
             mixed = torch.bfloat16 if has_bf16 else torch.float16
