@@ -146,13 +146,13 @@ def identity_of(settings: Any) -> dict[str, Any]:
     return identity
 
 
-def default_of(path: str) -> Any:
-    """The default of the setting that `path` ends in, such as `train.lr`, or else None."""
+def default_of(path: str, otherwise: Any) -> Any:
+    """The default of the setting that `path` ends in, such as `train.lr`, or else `otherwise`."""
     section, name = f"..{path}".split(".")[-2:]
     for section_type in (Encoder, Windows, Loss, Sampling, Train, Search, Ensemble):
         if section == section_type.__name__.lower():
-            return getattr(section_type, name, None)
-    return None
+            return getattr(section_type, name, otherwise)
+    return otherwise
 
 
 def from_dict(dataclass_type: type[T], saved: Mapping[str, Any]) -> T:

@@ -47,9 +47,13 @@ def test_a_mistake_gets_one_line_and_status_2(tmp_path, arguments, message):
 
 
 @pytest.mark.parametrize("command", ["audit", "prepare", "train", "tune"])
-@pytest.mark.parametrize(("name", "message"), [("no.csv", "no file"), ("a.csv", "no code column")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("no.csv", "no file"), ("a.csv", "no code column"), ("b.csv", "two classes")],
+)
 def test_a_dry_run_refuses_data_that_the_real_run_would(tmp_path, command, name, message):
     (tmp_path / "a.csv").write_text("text,label\nx,0\n")
+    (tmp_path / "b.csv").write_text("code,label\nx,0\ny,0\n")
     with pytest.raises(UserError, match=message):
         cli.app([command, "--data", str(tmp_path / name), "--dry-run"], standalone_mode=False)
 

@@ -1,10 +1,14 @@
 """Rows that a member was trained on take no part in any choice or threshold."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 import codeprint
 import kit
 from codeprint.config import Data
+from codeprint.ensembles.leakage import without_inherited_rows
 from codeprint.errors import UserError
 from codeprint.members.interface import TRAINING_ROWS
 from codeprint.storage import Location
@@ -45,6 +49,14 @@ def test_a_validation_split_of_copies_is_replaced_by_rows_that_training_gives_up
     ]
 
 
+def test_a_class_whose_validation_rows_are_all_copies_gets_others(tmp_path):
+    copies = [row for row in ROWS[:200] if row["label"] == 1][:10]
+    clean = [row for row in ROWS[200:260] if row["label"] != 1]
+    corpus = corpus_of(tmp_path, ROWS[:200], copies + clean)
+    assert set(corpus.classes(corpus.validation)) == {0, 1, 2}
+    assert not set(ids(corpus.validation)) & set(ids(corpus.train))
+
+
 def test_a_held_out_group_loses_its_copies_too(tmp_path):
     rows = [row | {"site": "a"} for row in ROWS[:200]]
     rows += [row | {"site": "b"} for row in ROWS[180:260]]
@@ -73,6 +85,22 @@ def test_the_vote_leaves_out_what_another_folds_member_was_trained_on(folds, tmp
     assert ids(joined.corpus.validation) == [row["id"] for row in ROWS[250:300]]
     assert {len(logits) for logits in joined.validation_logits.values()} == {50}
     assert "50 of 100 validation rows are among the members' training rows" in caplog.text
+
+
+def test_rows_that_a_backbone_has_seen_leave_validation_before_training(folds):
+    corpus, (_, other) = folds
+    kept = without_inherited_rows(corpus, [kit.member(other.folder.path), kit.member("hub/name")])
+    assert ids(kept.validation) == [row["id"] for row in ROWS[250:300]]
+
+
+def test_a_damaged_member_joins_no_model(folds, tmp_path):
+    corpus, (member, _) = folds
+    folder = Path(shutil.copytree(member.folder.path, tmp_path / "member"))
+    for name, content in (("history.json", b"{}"), ("model.safetensors", b"\0" * 99)):
+        (folder / name).write_bytes(content)
+        draft = codeprint.join(list(codeprint.find_model(folder).members.values()))
+        with pytest.raises(UserError, match=f"Can't read .*{name}"):
+            codeprint.ensemble(draft, corpus, tmp_path / name)
 
 
 def test_a_vote_with_no_unseen_rows_is_refused(folds, tmp_path):

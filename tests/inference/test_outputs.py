@@ -79,6 +79,7 @@ def inputs(tmp_path_factory):
         "hub/data/train.csv",
         "hub/data/test.csv",
     ]
+    names += ["hive/split=train/0.parquet", "hive/split=test/0.parquet"]
     for seed, name in enumerate(names):
         kit.write(root / name, kit.rows(40, seed))
     kit.plant(root, {"repository/a.py": "x = 1", "corpus/answers.tsv": "id\tlabel\n"})
@@ -97,6 +98,11 @@ def inputs(tmp_path_factory):
         ("shards/part-0.csv", "shards/part-1.csv"),
         ("deep", "deep/train/0.parquet"),
         ("deep", "deep/validation/new.parquet"),
+        ("deep/test", "deep/train/0.parquet"),
+        ("deep/test/0.parquet", "deep/train/0.parquet"),
+        ("deep/test/0.parquet", "deep/test/answers.parquet"),
+        ("corpus/test.csv", "corpus/validation.csv"),
+        ("hive/split=test", "hive/split=train/0.parquet"),
         ("hub", "hub/data/train.csv"),
     ],
 )
@@ -111,6 +117,8 @@ def test_no_output_replaces_or_joins_the_inputs_data(inputs, source, out):
     [
         ("corpus", "corpus/runs/answers.csv"),
         ("corpus", "corpus-answers.csv"),
+        ("corpus", "corpus/test_run/answers.csv"),
+        ("corpus/test.csv", "corpus/test_predictions.csv"),
         ("corpus/test.csv", "corpus/submission.csv"),
         ("corpus/test.csv", "corpus/answers.tsv"),
         ("repository", "repository/verdicts.csv"),

@@ -211,12 +211,13 @@ def predict(
     from codeprint.execution.predicting import place_actors
     from codeprint.recipes.adjustments import adjust
     from codeprint.recipes.overrides import parse_overrides
-    from codeprint.stages.predict import predict_and_show
+    from codeprint.stages.predict import check_prediction, predict_and_show
     from codeprint.tracking import find_model
 
     adjusted = adjust(find_model(model), parse_overrides(overrides or []))
     split = open_input(input, adjusted.data, labelled=False)
     if dry_run:
+        check_prediction(split, out)
         layout = place_actors(adjusted.model, split, adjusted.resources)
         return print_plan(adjusted.dump(), f"predict: {layout}")
     predict_and_show(adjusted.model, split, adjusted.resources, out, html, overwrite=overwrite)

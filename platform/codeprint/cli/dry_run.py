@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from codeprint.config import Data
+from codeprint.corpus.audit.contradictions import check_labels
 from codeprint.corpus.raw import locate, open_raw
 from codeprint.corpus.readers import hub
+from codeprint.corpus.readers.tables import find_column
+from codeprint.corpus.splits import no_column
+from codeprint.errors import UserError
 from codeprint.execution.placement import place_members, place_trials
 from codeprint.recipes.recipe import Recipe
 
@@ -14,9 +18,15 @@ if TYPE_CHECKING:
 
 
 def check_corpus(source: str, data: Data) -> None:
-    """Refuse files that the real run could not read. Nothing is downloaded or written."""
-    if _is_at_hand(source):
-        open_raw(source, data)
+    """Refuse local files that the real run would. Of a bucket, only ask whether the data exists."""
+    if _is_at_hand(source) and locate(source).is_local:
+        raw = open_raw(source, data)
+        errors, _ = check_labels(raw)
+        if errors:
+            raise UserError(" ".join(errors))
+        first = raw.first_split
+        if data.group_column and not find_column(first.schema, data.group_column):
+            raise no_column(first.rows, first.schema, "group")
 
 
 def check_exists(*sources: str) -> None:
@@ -25,6 +35,7 @@ def check_exists(*sources: str) -> None:
 
 
 def _is_at_hand(source: str) -> bool:
+    """Whether it is there without being made or downloaded first."""
     return source != "demo" and hub.name_of(source) is None
 
 

@@ -20,6 +20,7 @@ from codeprint.errors import UserError
 from codeprint.storage import Address
 
 log = logging.getLogger(__name__)
+LOST_CLASSES_SHARE = 0.02  # Of the validation rows.
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,11 @@ def _without_copies(corpus: Corpus, data: Data) -> Corpus:
     if not copies.any():
         return corpus
     found = f"{copies.sum():,} of {len(validation):,} validation rows repeat a training row"
-    if copies.mean() > 0.5 and not data.group_column:
+    classes = corpus.classes(validation)
+    classes_lost = np.setdiff1d(classes, classes[~copies])
+    # A rare class can lose its row or two without making the rest useless.
+    is_gutted = np.isin(classes, classes_lost).mean() > LOST_CLASSES_SHARE
+    if (copies.mean() > 0.5 or is_gutted) and not data.group_column:
         # Too little of it is left, so training gives up rows as it does without a validation split.
         held = _automatic_split(train, corpus.labels, data, test_share=0) == cuts.VALIDATION
         if held.any():
@@ -160,8 +165,8 @@ def _without_copies(corpus: Corpus, data: Data) -> Corpus:
                 validation=train.followed_by(validation).subset(validates),
                 copies_left_out=int(copies.sum()),
             )
-    if copies.all():
-        raise UserError(f"{found}, so none is left to validate on. Hold out other rows.")
+    if len(classes_lost) and len(np.unique(classes[~copies])) < 2:
+        raise UserError(f"{found}, which leaves too few to validate on. Hold out other rows.")
     log.warning(f"{found}, and are left out.")
     return corpus.without_validation_rows(copies)
 

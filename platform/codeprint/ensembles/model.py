@@ -24,7 +24,7 @@ class SavedModel:
     folder: Location
     members: dict[str, SavedMember]
     ensemble: Ensemble
-    fitted_on: str = ""  # The identity of the corpus that its vote was learned on, if any.
+    fitted_on: str = ""  # The fingerprint of the corpus that its vote was learned on, if any.
     versions: Versions = LATEST  # Of what a learned vote reads from a text itself.
 
     @property

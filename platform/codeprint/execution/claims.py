@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from codeprint.config import default_of, flatten
+from codeprint.config import Data, default_of, flatten
 from codeprint.corpus.readers.folders import would_be_read
 from codeprint.corpus.sources import Corpus
 from codeprint.errors import DamagedFile, UserError
@@ -20,6 +20,7 @@ from codeprint.storage.lock import locked
 CLAIM = "run.json"
 IDENTITY = "facts"  # Its key in that file.
 CHANGES_SHOWN = 4
+NOT_SET = "not set"
 
 
 def identity_on(corpus: Corpus, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,9 +43,9 @@ def output_folder(
 
 def check_apart_from_corpus(folder: Location, corpus: Corpus) -> None:
     """Refuse an output folder that would be read as a split of the corpus, or as a part of one."""
-    data = corpus.train.folder
-    if data and folder.resolved() != data.resolved() and would_be_read(folder / "any", data):
-        raise UserError(f"{folder} would lie among the data in {data}. Choose another --out.")
+    home, data = corpus.train.folder, Data(code_column=corpus.train.code_column)
+    if home and would_be_read(folder, home, data):
+        raise UserError(f"{folder} would lie among the data in {home}. Choose another --out.")
 
 
 def is_claimed(folder: Location) -> bool:
@@ -102,7 +103,8 @@ def _refuse_changes(folder: Location, old: dict[str, Any], identity: Mapping[str
     changes = []
     for key in old | new:
         # A run from before a setting existed had that setting's default.
-        was, now = (json.loads(json.dumps(one.get(key, default_of(key)))) for one in (old, new))
+        default = NOT_SET if "space." in key else default_of(key, NOT_SET)
+        was, now = (json.loads(json.dumps(one.get(key, default))) for one in (old, new))
         if was != now:
             changes.append(
                 "the data has changed" if key == "data" else f"{key} was {was}, now {now}"

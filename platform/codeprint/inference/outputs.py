@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from codeprint.corpus.readers.folders import holds_code_column, would_be_read
+from codeprint.config import Data
+from codeprint.corpus.readers.folders import corpus_around, holds_code_column, would_be_read
+from codeprint.corpus.readers.trees import Tree
 from codeprint.corpus.splits import Split
 from codeprint.errors import UserError
 from codeprint.storage import Location
@@ -32,12 +34,18 @@ def check_apart_from_input(file: Location, split: Split) -> None:
     inputs = [one.resolved() for one in split.rows.files]
     if target in inputs or file.is_folder():
         raise UserError(f"{file} is the input or a folder. Choose another --out.")
-    if split.folder and would_be_read(file, split.folder):
-        raise UserError(f"{file} would lie among the data in {split.folder}. Choose another --out.")
-    # Predictions have no code, so a table that has is another split or shard.
+    if isinstance(split.rows.parts[0], Tree) and not split.folder:
+        return  # Of a repository, only source files are read.
+    data = Data(code_column=split.code_column)
     is_beside_input = any(target.parent == one.parent for one in inputs)
+    # Predictions have no code, so a table that has is another split or shard.
     if is_beside_input and holds_code_column(file, split.code_column):
         raise UserError(f"{file} holds data beside the input. Choose another --out.")
+    if split.folder and (is_beside_input or target.parent == split.folder.resolved()):
+        raise UserError(f"{file} would lie among the data in {split.folder}. Choose another --out.")
+    for corpus in (split.folder, corpus_around(split.rows.files[0], data)):
+        if corpus and would_be_read(file, corpus, data):
+            raise UserError(f"{file} would lie among the data in {corpus}. Choose another --out.")
 
 
 def write_predictions(file: Location, tables: Iterable[pa.Table]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
-from codeprint.arrays import Ints, Logits
+from codeprint.arrays import Ints, Logits, read_arrays
 from codeprint.config import Resources, identity_of
 from codeprint.corpus.labels import Labels
 from codeprint.corpus.row_hashes import RowHashes, read_row_hashes, write_row_hashes
@@ -16,6 +16,7 @@ from codeprint.corpus.splits import Split
 from codeprint.corpus.text.normalisation import NORMALISATION_VERSION
 from codeprint.corpus.text.parsing import ParsedCode
 from codeprint.corpus.tokens.tokenizer import Tokenisation
+from codeprint.errors import DamagedFile
 from codeprint.formats import FORMAT, MANIFEST, Versions
 from codeprint.storage import Location
 from codeprint.training.history import HISTORY, History
@@ -93,6 +94,10 @@ class Member(ABC):
         """How it reads tokens, or None if it reads text. Refuses settings that can't work."""
         return None
 
+    def starts_from(self) -> Location | None:
+        """The folder that its first weights come from, which may be another member's."""
+        return None
+
     def notes(self, labels: Labels) -> list[str]:
         """What the user should be told before it is trained on these classes."""
         return []
@@ -132,15 +137,23 @@ class SavedMember:
         return {"run": self.provenance["run"]} | self.settings.scoring_identity()
 
     def history(self) -> History:
-        if (self.folder / HISTORY).exists():
-            return History.read(self.folder)
-        # A light member of format 1 has only its score.
-        return History(outcome="complete", score=self.provenance["macro_f1"])
+        if "macro_f1" in self.provenance:  # A light member of format 1 has only this score.
+            return History(outcome="complete", score=self.provenance["macro_f1"])
+        if not (self.folder / HISTORY).exists():
+            raise DamagedFile(f"Can't read {self.folder / HISTORY}: the file is missing.")
+        return History.read(self.folder)
+
+    def check_files(self) -> None:
+        """Refuse a file that is missing or damaged, without loading the member."""
+        for name in self.settings.files:
+            if name.endswith(".safetensors"):
+                read_arrays(self.folder / name)
+            elif name.endswith(".json"):
+                (self.folder / name).read_json()
 
     def training_rows(self) -> RowHashes | None:
         """The hashes of the rows that it was trained on. Format 1 did not record them."""
-        file = self.folder / TRAINING_ROWS
-        return read_row_hashes(file) if file.exists() else None
+        return training_rows_in(self.folder)
 
     def validation_logits(self) -> Logits:
         """[validation rows, classes], in the split's own order."""
@@ -176,6 +189,13 @@ class SavedMember:
         (self.folder / MANIFEST).write_json(manifest)
 
 
+def training_rows_in(folder: Location | None) -> RowHashes | None:
+    """None unless the folder is that of a member with a record of its rows."""
+    if folder and folder.is_folder() and (folder / TRAINING_ROWS).exists():
+        return read_row_hashes(folder / TRAINING_ROWS)
+    return None
+
+
 def save_member(
     job: Job[Member, Any],
     validation_logits: Logits,
@@ -192,8 +212,9 @@ def save_member(
     with (folder / VALIDATION_LOGITS).create() as stream:
         np.savez(stream, logits=validation_logits)
     rows = read_row_hashes(job.training_rows)
-    if continues and continues.is_folder() and (continues / TRAINING_ROWS).exists():
-        rows = np.union1d(rows, read_row_hashes(continues / TRAINING_ROWS))
+    inherited = training_rows_in(continues)
+    if inherited is not None:
+        rows = np.union1d(rows, inherited)
     write_row_hashes(folder / TRAINING_ROWS, rows)
     provenance = {
         "run": job.key,

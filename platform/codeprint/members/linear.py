@@ -77,7 +77,10 @@ class LinearMember(Member):
         return (LOGIT_SCALE * excess / arrays["shares"] ** 0.25).astype(np.float32)
 
     def load(self, saved: SavedMember, resources: Resources, *, gpu: bool) -> Scorer:
-        arrays = read_arrays(saved.folder / WEIGHTS)
+        file = saved.folder / WEIGHTS
+        with file.reading():
+            arrays = read_arrays(file)
+            self.logits(arrays, [self.extract(ParsedCode.of(""))])  # Fails if an array is missing.
 
         def score(batch: Batch) -> Logits:
             rows = batch.parsed(saved.versions.normalisation)

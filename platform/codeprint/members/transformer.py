@@ -84,6 +84,9 @@ class Transformer(TransformerSettings, Member):
 
         return inspect_backbone(self.encoder, self.windows)
 
+    def starts_from(self) -> Location:
+        return Location.of(self.encoder.backbone)
+
     def notes(self, labels: Labels) -> list[str]:
         from codeprint.nn.trained_head import why_head_is_new
 

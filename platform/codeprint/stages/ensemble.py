@@ -17,7 +17,7 @@ from codeprint.ensembles.voting import Decisions, compared_predictions, plain_vo
 from codeprint.errors import UserError
 from codeprint.execution.claims import check_apart_from_corpus, claim
 from codeprint.execution.predicting import predictions
-from codeprint.formats import is_model, read_manifest
+from codeprint.formats import is_model
 from codeprint.inference.detector import logits_in
 from codeprint.metrics import macro_f1_of
 from codeprint.storage import Address, Location, digest, runs_root
@@ -45,13 +45,21 @@ def ensemble(
 ) -> Ensembled:
     """Saves `draft`, which `join` makes, and registers it in MLflow."""
     _check_classes(draft, corpus)
+    for member in draft.members.values():
+        member.check_files()
     corpus = without_training_rows(corpus, draft)
     settings = draft.ensemble
     check_vote(settings, corpus)
     learned = settings.vote == "learned"
-    draft = replace(draft, fitted_on=corpus.identity if learned else "")
+    draft = replace(draft, fitted_on=corpus.fingerprint if learned else "")
     folder = Location.of(out or runs_root() / f"model-{digest(draft.identity())}")
     check_apart_from_corpus(folder, corpus)
+    if learned and _was_fitted_with_copies(folder, corpus):
+        draft = replace(draft, fitted_on=corpus.identity)  # So that a run of format 1 resumes.
+        log.warning(
+            f"{folder} is kept, though its vote was fitted on copies of training rows too. For a "
+            "vote without them, run `codeprint ensemble` on it with another --out."
+        )
     with (
         claim(folder, draft.identity()) as key,
         Run("ensemble", f"ensemble {corpus.name}", key, parent) as run,
@@ -65,11 +73,6 @@ def ensemble(
             vote, decisions = None, plain_vote(logits.values(), settings.vote)
         if not is_model(folder):
             draft.save(folder, vote)
-        elif learned and corpus.copies_left_out and read_manifest(folder)["format"] == 1:
-            log.warning(
-                f"{folder} is kept, though its vote was fitted on copies of training rows too. For "
-                "a vote without them, run `codeprint ensemble` on it with another --out."
-            )
         model = open_model(folder)
 
         truth = corpus.classes(corpus.validation)
@@ -78,6 +81,11 @@ def ensemble(
         run.metrics({"macro_f1": macro_f1_of(truth, decisions.classes)})
         run.model(model, register_as="codeprint-" + re.sub(r"[^\w-]", "-", corpus.name))
     return Ensembled(model, corpus, logits, decisions, scores, vote.combiner if vote else None)
+
+
+def _was_fitted_with_copies(folder: Location, corpus: Corpus) -> bool:
+    has_copies = corpus.identity != corpus.fingerprint
+    return has_copies and is_model(folder) and open_model(folder).fitted_on == corpus.identity
 
 
 def _check_classes(draft: SavedModel, corpus: Corpus) -> None:

@@ -8,6 +8,7 @@ from pyarrow import parquet
 from codeprint.config import identity_of
 from codeprint.corpus.sources import Corpus
 from codeprint.corpus.splits import require_unique
+from codeprint.ensembles.leakage import without_inherited_rows
 from codeprint.ensembles.learned import check_vote
 from codeprint.ensembles.model import join
 from codeprint.execution.claims import (
@@ -49,6 +50,7 @@ def pipeline(recipe: Recipe, corpus: Corpus, out: Address | None = None) -> Fini
     from codeprint.reporting.report import render_report  # It imports matplotlib.
 
     spaces = spaces_for(recipe)
+    corpus = without_inherited_rows(corpus, recipe.members.values())
     identity = identity_on(corpus, recipe.members_identity()) | {
         "searches": {name: search_identity(recipe.search, space) for name, space in spaces.items()},
         "ensemble": identity_of(recipe.ensemble),

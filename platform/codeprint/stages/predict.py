@@ -30,9 +30,7 @@ def predict(
 ) -> Location:
     """Writes one row for each row of `split`, in order."""
     file = Location.of(out)
-    check_format(file)
-    require_unique(split.ids, split.rows)
-    check_apart_from_input(file, split)
+    check_prediction(split, file)
     identity = prediction_identity(model, split)
     receipts = Receipts.of(identity)
     done = receipts.cover(file)
@@ -53,6 +51,13 @@ def predict(
     return file
 
 
+def check_prediction(split: Split, out: Address | None) -> None:
+    require_unique(split.ids, split.rows)
+    if out:
+        check_format(Location.of(out))
+        check_apart_from_input(Location.of(out), split)
+
+
 def predict_and_show(
     model: SavedModel,
     split: Split,
@@ -63,7 +68,7 @@ def predict_and_show(
     overwrite: bool,
 ) -> None:
     """As the command does: write the file or else print a table, and write the page if asked."""
-    require_unique(split.ids, split.rows)
+    check_prediction(split, None)  # `predict` checks the file.
     if html:
         review.check_page(Location.of(html), model, split, overwrite=overwrite)
     if out:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from codeprint import tracking
 from codeprint.corpus.sources import Corpus
+from codeprint.ensembles.leakage import without_inherited_rows
 from codeprint.ensembles.model import open_model
 from codeprint.errors import RunError
 from codeprint.execution.claims import check_claim, claim, identity_on, output_folder
@@ -25,6 +26,7 @@ def train(
     recipe: Recipe, corpus: Corpus, out: Address | None = None, parent: Run | None = None
 ) -> list[SavedMember]:
     """Writes `out`/members/NAME. A finished member is kept, and an unfinished one goes on."""
+    corpus = without_inherited_rows(corpus, recipe.members.values())
     root = output_folder(out, "train", corpus, identity_on(corpus, recipe.members_identity()))
     folders = {name: root / "members" / name for name in recipe.members}
     identities = {name: identity_on(corpus, one.identity()) for name, one in recipe.members.items()}

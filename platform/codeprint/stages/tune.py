@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from codeprint.config import flatten
 from codeprint.corpus.sources import Corpus
+from codeprint.ensembles.leakage import without_inherited_rows
 from codeprint.ensembles.model import open_model
 from codeprint.errors import RunError, UserError
 from codeprint.execution.claims import (
@@ -48,6 +49,7 @@ def tune(
 ) -> Tuned:
     """Writes `out`/best.yaml, and the trials under `out`/search/MEMBER."""
     spaces = required_spaces(recipe)
+    corpus = without_inherited_rows(corpus, recipe.members.values())
     identities = {
         name: identity_on(corpus, recipe.members[name].identity())
         | search_identity(recipe.search, space)

@@ -35,7 +35,8 @@ class History:
     @classmethod
     def read(cls, folder: Location) -> "History":
         file = folder / HISTORY
-        return cls.from_saved(file.read_json()) if file.exists() else cls()
+        with file.reading():
+            return cls.from_saved(file.read_json()) if file.exists() else cls()
 
     def write(self, folder: Location) -> None:
         (folder / HISTORY).write_json(asdict(self))

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import unquote
 
@@ -74,14 +75,30 @@ def repository_at(place: Location, data: Data) -> Tree | None:
     return tree
 
 
-def would_be_read(place: Location, folder: Location) -> bool:
-    """Whether a table at `place` would lie where the data in `folder` is looked for."""
+def would_be_read(place: Location, folder: Location, data: Data) -> bool:
+    """Whether a table at `place` would be read as part of a split of the corpus in `folder`."""
     place, folder = place.resolved(), folder.resolved()
-    depth = _depth(place, folder)
-    if depth <= 1:
-        return depth == 1
-    first = place.path.removeprefix(folder.path).split("/")[1]
-    return first == "data" or bool(split_of(first) or PARTITION.fullmatch(first))
+    if not _depth(place, folder):
+        return False
+    first = place.path.removeprefix(f"{folder.path}/").removeprefix("data/").partition("/")[0]
+    is_named_so = bool(split_of(first) and is_plain(first)) or bool(PARTITION.fullmatch(first))
+    return is_named_so or _is_in_a_split(place, folder, data)
+
+
+def corpus_around(file: Location, data: Data) -> Location | None:
+    """The folder of the corpus that has this table in one of its splits."""
+    folder = file
+    for _ in range(3):  # As in CORPUS/data/train/part-0.parquet.
+        folder = folder.parent
+        with suppress(OSError, UserError):  # The user didn't name this folder.
+            if _is_in_a_split(file, folder, data):
+                return folder
+    return None
+
+
+def _is_in_a_split(file: Location, folder: Location, data: Data) -> bool:
+    places = [place for places in split_places(folder, data).values() for place in places]
+    return any(file == place or _depth(file, place) for place in places)
 
 
 def holds_code_column(file: Location, column: str) -> bool:
