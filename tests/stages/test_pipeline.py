@@ -172,7 +172,7 @@ def test_predict_replaces_no_file_unasked(done, tmp_path):
         predict(changed, split, str(out))
     with pytest.raises(UserError, match="is the input"):
         predict(model, split, source, overwrite=True)
-    with pytest.raises(UserError, match="would lie among the data"):
+    with pytest.raises(UserError, match="holds data beside the input"):
         predict(model, done.corpus.test, done.data / "validation.csv", overwrite=True)
     with pytest.raises(UserError, match="can't change after training"):
         adjust(model, {"encoder.pooling": "first"})
